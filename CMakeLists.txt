@@ -24,6 +24,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   native/flow/sharing.cpp
   native/flow/simulation.cpp
   native/flow/switching.cpp
+  native/flow/tasks.cpp
   native/packet/bindings.cpp
   native/packet/flow_control.cpp
   native/packet/messages.cpp

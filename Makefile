@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: demo test lint setup torch clean
 
 demo: setup
-	$(BIN)/railwright plan examples/h100-1024.yaml --out out/demo
+	$(BIN)/railwright plan examples/llama3-70b.yaml --out out/demo
 
 test: setup torch
 	$(BIN)/pytest -n auto --maxprocesses 4

@@ -114,7 +114,7 @@ def fit(models: list[Model]) -> dict:
     values |= _solve([model for model in models if model.run.is_good], values, list(values))
     slingshot = [model for model in models if model.run.fabric.cluster.fabric.transport == "slingshot"]
     values |= _solve(slingshot, values, [key for key in values if key[1] == "slingshot"])
-    return _nested(values)
+    return nested(values)
 
 
 def _solve(models: list[Model], values: dict, keys: list) -> dict:
@@ -123,8 +123,8 @@ def _solve(models: list[Model], values: dict, keys: list) -> dict:
     pull = PULL * np.where(is_efficiency, 10, 1)
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        constants = Constants.from_dict(_nested(values | dict(zip(keys, np.exp(logs), strict=True))))
-        misses = [model.weights * _softened(np.log(model.ratios(constants))) for model in models]
+        constants = Constants.from_dict(nested(values | dict(zip(keys, np.exp(logs), strict=True))))
+        misses = [model.weights * softened(np.log(model.ratios(constants))) for model in models]
         return np.concatenate([*misses, pull * (logs - np.log(prior))])
 
     lower = np.where([key[-1] == "ring_overlap" for key in keys], 0, -np.inf)
@@ -133,7 +133,7 @@ def _solve(models: list[Model], values: dict, keys: list) -> dict:
     return {key: float(f"{value:.3g}") for key, value in zip(keys, np.exp(found.x), strict=True)}
 
 
-def _softened(miss: np.ndarray) -> np.ndarray:
+def softened(miss: np.ndarray) -> np.ndarray:
     """Squared, this grows linearly beyond 5%, so that isolated spikes do not steer the fit."""
     return miss / (1 + (miss / 0.05) ** 2) ** 0.25
 
@@ -146,7 +146,7 @@ def flattened(tree: dict, path: tuple = ()) -> list:
     ]
 
 
-def _nested(values: dict) -> dict:
+def nested(values: dict) -> dict:
     tree: dict = {}
     for (*path, name), value in values.items():
         branch = tree

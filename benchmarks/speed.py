@@ -21,6 +21,7 @@ from railwright.engines.schedules import exact_time_s
 from railwright.engines.wire import payload_efficiency
 
 HERE = Path(__file__).parent
+EXAMPLES = HERE.parent / "examples"
 TARGET_RATIO = 100
 RING_RANKS, RING_STEPS = 1024, 2046
 
@@ -28,6 +29,10 @@ RING_RANKS, RING_STEPS = 1024, 2046
 COMMANDS = {
     "--help": ("--help", 0.3, None),
     "plan, 1,024 GPUs": ("plan {file} --out {folder}", 3, None),
+    "plan, with a job": ("plan {examples}/llama3-70b.yaml --out {folder}", 3, None),
+    "training, 16,384 GPUs": ("simulate training {examples}/training/llama3-405b.yaml", 5, None),
+    "MoE, 131,072 GPUs": ("simulate training {examples}/training/deepseek-131k.yaml", 30, 4),
+    "1,048,576 GPUs, 4 sites": ("simulate training {examples}/training/million.yaml", 120, 12),
     "31 sizes, 131,072 GPUs": ("simulate collective {file} all_reduce --set nodes=16384", 10, 2),
     "8 GiB, 1,048,576 GPUs": ("simulate collective {file} all_reduce -b 8G -e 8G --set nodes=131072", 60, 8),
     "the same by ring": (
@@ -118,7 +123,7 @@ def whole_commands(folder: Path) -> bool:
     print(f"{'':26}{'wall s':>11}{'budget':>9}{'peak GB':>9}{'budget':>12}")
     met = True
     for name, (template, budget_s, budget_gb) in COMMANDS.items():
-        places = {"file": HERE.parent / "examples" / "h100-1024.yaml", "folder": folder}
+        places = {"examples": EXAMPLES, "file": EXAMPLES / "h100-1024.yaml", "folder": folder}
         arguments = [word.format(**places) for word in template.split()]
         began = time.perf_counter()
         child = subprocess.Popen([sys.executable, "-m", "railwright", *arguments], stdout=subprocess.DEVNULL)

@@ -6,6 +6,7 @@
 
 #include "flow/chains.hpp"
 #include "flow/loads.hpp"
+#include "flow/tasks.hpp"
 #include "python.hpp"
 #include "text/keywords.hpp"
 
@@ -69,6 +70,10 @@ struct SharedLoads {
     }
     return nb::make_tuple(to_numpy(std::move(latency_s)), to_numpy(std::move(alone_s)),
                           to_numpy(std::move(uses_nic)));
+  }
+
+  void add_times(nb::ndarray<float, nb::ndim<1>, nb::c_contig, nb::device::cpu> times_s) {
+    loads.add_times({times_s.data(), times_s.size()});
   }
 
   nb::list drain(size_t kinds) {
@@ -154,18 +159,25 @@ NB_MODULE(_native, m) {
   nb::class_<Policy>(m, "Policy").def(nb::init<Balance, int32_t, bool, std::vector<uint64_t>, bool>());
   nb::class_<SharedRouter>(m, "Router")
       .def(nb::init<nb::handle, nb::handle, nb::handle>())
+      .def("resources", [](const SharedRouter& shared) { return shared.router.resources(); })
       .def("route", &route)
       .def("run", &run_flows, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none());
   nb::class_<SharedLoads>(m, "Loads")
       .def(nb::init<SharedRouter&, const Policy&, Array<int32_t>, Array<int32_t>>(), nb::keep_alive<1, 2>())
       .def("add", &SharedLoads::add)
+      .def("add_times", &SharedLoads::add_times, nb::arg().noconvert())
       .def("drain", &SharedLoads::drain);
   nb::class_<Keywords>(m, "Keywords")
       .def(nb::init<const std::vector<std::string>&>())
       .def("find", &find_keywords);
   bind_packet_engine(m);
   m.def("chains", &chains);
+  m.def("start_times", [](Array<double> duration, Array<int32_t> after, Array<double> delay,
+                          Array<double> earliest, size_t per_worker) {
+    require_equal_sizes(duration, after, delay, earliest);
+    return to_numpy(start_times(view(duration), view(after), view(delay), view(earliest), per_worker));
+  });
   m.def("components", [](int32_t count, Array<int32_t> a, Array<int32_t> b) {
     require_equal_sizes(a, b);
     return to_numpy(components(count, view(a), view(b)));

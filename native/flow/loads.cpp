@@ -28,6 +28,13 @@ double Loads::alone_s(const Route& route) const {
   return slowest_s;
 }
 
+void Loads::add_times(std::span<float> times_s) const {
+  if (times_s.size() != bytes_.size()) throw std::invalid_argument("give each resource an element");
+  for (int32_t resource : loaded_) {
+    times_s[resource] += static_cast<float>(bytes_[resource] / router_.capacity(resource, policy_.balance));
+  }
+}
+
 std::vector<Peak> Loads::drain(size_t kinds) {
   std::vector<Peak> peaks(kinds);
   auto peak_of = [&](int32_t resource) -> Peak& {

@@ -26,6 +26,8 @@ class Loads {
                    const Reducers& reducers);
   // Seconds per byte of a route when nothing else runs.
   double alone_s(const Route& route) const;
+  // Adds to each resource's element the time that its load takes at line rate.
+  void add_times(std::span<float> times_s) const;
   // One peak per kind of link. Forgets the loads.
   std::vector<Peak> drain(size_t kinds);
 

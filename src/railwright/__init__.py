@@ -1,4 +1,4 @@
-"""Design the network of an AI cluster, and predict how fast collectives run on it.
+"""Design the network of an AI cluster, and predict how fast collectives and training run on it.
 
 The names in `__all__` are the public interface; docs/python.md describes them. They load on first use, so
 that the command line starts quickly.
@@ -38,6 +38,12 @@ if TYPE_CHECKING:
     from railwright.report.findings import write_diagnosis
     from railwright.report.packet_files import write_packet_files
     from railwright.report.page import write_report
+    from railwright.report.workloads.trace import write_training_trace
+    from railwright.workloads.goodput.simulate import simulate_goodput
+    from railwright.workloads.inference import simulate_inference
+    from railwright.workloads.startup import simulate_startup
+    from railwright.workloads.storage import simulate_storage
+    from railwright.workloads.training.simulate import simulate_training
 
 __version__ = "0.1.0"
 
@@ -72,6 +78,12 @@ _HOMES = {
     "report.findings": ["write_diagnosis"],
     "report.packet_files": ["write_packet_files"],
     "report.page": ["write_report"],
+    "report.workloads.trace": ["write_training_trace"],
+    "workloads.goodput.simulate": ["simulate_goodput"],
+    "workloads.inference": ["simulate_inference"],
+    "workloads.startup": ["simulate_startup"],
+    "workloads.storage": ["simulate_storage"],
+    "workloads.training.simulate": ["simulate_training"],
 }
 
 __all__ = [
@@ -101,7 +113,12 @@ __all__ = [
     "save_baseline",
     "simulate_collective",
     "simulate_flows",
+    "simulate_goodput",
+    "simulate_inference",
     "simulate_packets",
+    "simulate_startup",
+    "simulate_storage",
+    "simulate_training",
     "simulate_write",
     "size_range",
     "trace_route",
@@ -113,6 +130,7 @@ __all__ = [
     "write_packet_files",
     "write_report",
     "write_starter",
+    "write_training_trace",
 ]
 
 if not TYPE_CHECKING:

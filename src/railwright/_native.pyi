@@ -32,6 +32,8 @@ class Policy:
 
 class Router:
     def __init__(self, links: object, nodes: object, switches: object, /) -> None: ...
+    def resources(self) -> int:
+        """The directed links, and both directions of each pool."""
     def route(self, policy: Policy, src: int, dst: int, label: int, /) -> list[tuple[int, float]]:
         """Directed links, each with the flow's share on it."""
     def run(
@@ -53,6 +55,8 @@ class Loads:
         self, src: _Ints, dst: _Ints, size: _Floats, label: _Longs, path: _Longs, /
     ) -> tuple[_Floats, _Floats, NDArray[np.uint8]]:
         """Per flow: latency, time at line rate when alone, and whether it uses a NIC."""
+    def add_times(self, times_s: NDArray[np.float32], /) -> None:
+        """Adds, per resource, the time that its load takes at line rate."""
     def drain(self, kinds: int, /) -> list[tuple[float, float, float, int]]:
         """Per kind of link: busiest time, balanced time, total bytes and the busiest link."""
 
@@ -70,4 +74,9 @@ class Keywords:
         """Per hit: the keyword, its line's start and its line's number. Each hit is taken off `budget`."""
 
 def chains(reads: _Ints, writes: _Ints, cost: NDArray[np.float32], places: int, /) -> tuple[_Ints, _Ints]: ...
+def start_times(
+    duration: _Floats, after: _Ints, delay: _Floats, earliest: _Floats, per_worker: int, /
+) -> _Floats:
+    """See native/flow/tasks.hpp."""
+
 def components(count: int, a: _Ints, b: _Ints, /) -> _Ints: ...

@@ -1,4 +1,4 @@
-"""A cluster from end to end: its fabric, and every collective on it."""
+"""A cluster from end to end: its fabric, every collective on it, and its workloads."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from railwright.fabric.design import Design, design
 from railwright.fabric.graph import Fabric
 from railwright.libraries.predictor import SizeResult
 from railwright.libraries.sweep import CollectiveResults, simulate_collective, size_range
+from railwright.workloads.summary import Results, simulate_workloads
 
 SMALL_BYTES, MEDIUM_BYTES, LARGE_BYTES = 1 << 10, 128 << 20, 8 << 30
 
@@ -19,6 +20,8 @@ class Plan:
     design: Design
     collectives: dict[Collective, CollectiveResults]
     """Each from 1 KiB to 8 GiB, in powers of two."""
+    workloads: dict[str, Results]
+    """By name: training, goodput, storage, startup and inference, as far as the file describes them."""
 
     def at(self, collective: Collective, size_bytes: int = LARGE_BYTES) -> SizeResult:
         return {result.size_bytes: result for result in self.collectives[collective].results}[size_bytes]
@@ -26,13 +29,15 @@ class Plan:
     @property
     def assumptions(self) -> tuple[str, ...]:
         of_results = [line for results in self.collectives.values() for line in results.assumptions]
+        of_results += [line for results in self.workloads.values() for line in results.assumptions]
         return tuple(dict.fromkeys([*of_results, *self.design.assumptions]))
 
 
 def plan(cluster: Cluster, *, seed: int = 0) -> Plan:
-    """Build the fabric and predict all seven collectives."""
+    """Build the fabric and predict all seven collectives, and the file's workloads."""
     fabric, sizes = build_fabric(cluster), size_range(SMALL_BYTES, LARGE_BYTES)
+    workloads = simulate_workloads(fabric, seed)
     results = {
         collective: simulate_collective(fabric, collective, sizes, seed=seed) for collective in COLLECTIVES
     }
-    return Plan(fabric, design(fabric), results)
+    return Plan(fabric, design(fabric), results, workloads)

@@ -49,7 +49,6 @@ def load(tmp_path, text, *overrides):
 def test_settings_that_nothing_acts_on_are_reported(tmp_path):
     fabric = rw.build_fabric(load(tmp_path, EVERY_SECTION))
     notes = " ".join(rw.simulate_collective(fabric, "all_reduce", "1M").assumptions)
-    assert "training is not simulated" in notes
     assert "No effect without --engine packet: fabric.congestion_control, fabric.switch.buffer" in notes
 
 

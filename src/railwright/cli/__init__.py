@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import railwright
-from railwright.cli import doctor, files, planning, simulate
+from railwright.cli import doctor, files, planning, simulate, workloads
 from railwright.cli.common import print_json
 from railwright.errors import Problem
 
@@ -37,6 +37,14 @@ for command in (
     files.schema,
 ):
     app.command()(command)
+for command in (
+    workloads.training,
+    workloads.inference,
+    workloads.storage,
+    workloads.startup,
+    workloads.goodput,
+):
+    simulate.app.command()(command)
 app.add_typer(simulate.app, name="simulate")
 
 
@@ -52,7 +60,7 @@ def _overview(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Design the network of an AI cluster, predict its collectives, and diagnose the real one.
+    """Design the network of an AI cluster, predict its collectives and training, and diagnose the real one.
 
     Start with: railwright init && railwright plan cluster.yaml
     """

@@ -18,7 +18,7 @@ ClusterFile = Annotated[Path, typer.Argument(metavar="FILE", help="The cluster f
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, like fabric.planes=2.")
 ]
-Seed = Annotated[int, typer.Option(help="Seed of the ECMP hashes.")]
+Seed = Annotated[int, typer.Option(help="Seed of the ECMP hashes, and of all else that is random.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace a file that railwright did not write.")]
 

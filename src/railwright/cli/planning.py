@@ -30,7 +30,7 @@ def plan(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Size the fabric, predict every collective, and write a report."""
+    """Size the fabric, predict every collective and the job, and write a report."""
     from railwright.report import as_json as to_json
     from railwright.report import page, terminal
 

@@ -12,7 +12,9 @@ from railwright.cli.common import AsJson, ClusterFile, Force, Overrides, Seed, p
 from railwright.cli.packets import Out, PacketOptions, Pcap, Until, Vary, run_variants
 from railwright.errors import choose, printable
 
-app = typer.Typer(no_args_is_help=True, help="Time a collective, a list of flows, or one write.")
+app = typer.Typer(
+    no_args_is_help=True, help="Time a collective, flows, a training job, a service, or weeks of failures."
+)
 
 _Collective = Annotated[
     str,

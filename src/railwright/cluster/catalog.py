@@ -10,6 +10,7 @@ from typing import Any
 
 from railwright.cluster.fields import Record
 from railwright.cluster.hardware import Accelerator, Nic, Node, Switch
+from railwright.cluster.language_model import Model
 from railwright.cluster.validation import validate
 from railwright.errors import InputError, Problem, find_choice, quoted, suggest
 from railwright.files.documents import Document, Key, read_document
@@ -19,6 +20,7 @@ SECTIONS: dict[str, type[Record]] = {
     "nics": Nic,
     "switches": Switch,
     "nodes": Node,
+    "models": Model,
 }
 _PARTS_OF_A_NODE = {"accelerator": "accelerators", "nic": "nics"}
 
@@ -51,7 +53,7 @@ class Catalog:
                     # Another part replaces the preset's, along with any speed that was set for it.
                     stale = {part, "nic_speed"} if part == "nic" else {part}
                     base = {name: item for name, item in base.items() if name not in stale}
-        return _overlay(base, own)
+        return overlay(base, own)
 
     def scaled_keys(self, node: Node, given: Any) -> dict[str, int]:
         """A node with fewer or more ranks than its preset gets NICs and a domain to match, unless told."""
@@ -72,11 +74,11 @@ class Catalog:
         return {key: value for key, value in fitted.items() if given.get(key) is None}
 
 
-def _overlay(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def overlay(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for name, value in own.items():
         if isinstance(value, dict) and isinstance(base.get(name), dict):
-            merged[name] = _overlay(base[name], value)
+            merged[name] = overlay(base[name], value)
         elif value is not None or name not in base:
             merged[name] = value
     return merged

@@ -19,6 +19,7 @@ def conflicts(cluster: Cluster) -> Iterator[Problem]:
     yield from _node_conflicts(cluster)
     yield from _fabric_conflicts(cluster)
     yield from _qos_conflicts(cluster)
+    yield from _model_conflicts(cluster)
     for i, fault in enumerate(cluster.faults):
         if mistake := _fault_mistake(fault):
             yield cluster.problem(("faults", i), *mistake)
@@ -73,6 +74,24 @@ def _qos_conflicts(cluster: Cluster) -> Iterator[Problem]:
         yield cluster.problem("fabric.nic.reorder_buffer", "would not hold one packet", remedy)
     if fabric.timely.low_s > fabric.timely.high_s:
         yield cluster.problem("fabric.timely.t_low", "is above t_high", "Lower it, or raise t_high.")
+
+
+def _model_conflicts(cluster: Cluster) -> Iterator[Problem]:
+    for name, section in (("job", cluster.job), ("inference", cluster.inference)):
+        if not (model := section and section.model):
+            continue
+        if model.heads % model.kv_heads:
+            message = f"{model.heads} heads cannot share {model.kv_heads} evenly"
+            yield cluster.problem(f"{name}.model.kv_heads", message, "Use a divisor of `heads`.")
+        if model.top_k > max(1, model.experts) or (model.experts > 1 and not model.top_k):
+            message = f"a token cannot go to {model.top_k} of {model.experts} experts"
+            yield cluster.problem(f"{name}.model.top_k", message, "Give both `experts` and `top_k`.")
+        if model.dense_layers >= model.layers:
+            yield cluster.problem(f"{name}.model.dense_layers", "leaves no layer for experts", "Lower it.")
+    for i, straggler in enumerate(cluster.job.stragglers if cluster.job else ()):
+        if (straggler.rank is None) == (straggler.node is None):
+            remedy = "Write it like {rank: 17, slowdown: 1.2} or {node: 3, slowdown: 1.2}."
+            yield cluster.problem(("job", "stragglers", i), "needs either a rank or a node", remedy)
 
 
 def _size_conflicts(cluster: Cluster) -> Iterator[Problem]:

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from railwright.cluster.fields import Count, Latency, Name, Number, Record, Size, Speed, Whole, one_of
+from railwright.cluster.fields import Count, Latency, Name, Number, Power, Record, Size, Speed, Whole, one_of
 
 Architecture = Literal["ampere", "hopper", "blackwell", "cdna", "ascend", "cpu"]
+ComputeClass = Literal["ampere", "hopper", "blackwell", "blackwell-ultra", "other"]
 ScaleUpKind = Literal["switch", "mesh", "none"]
 LibraryName = Literal["nccl", "rccl", "hccl", "mpi"]
 Transport = Literal["roce", "infiniband", "efa", "slingshot", "tcp"]
@@ -22,11 +23,26 @@ class Part(Record):
     """Where the figures come from."""
 
 
+class Tflops(Record):
+    """Dense peaks. fp16 is taken to run as bf16 does."""
+
+    bf16: Number | None = Field(None, ge=1e-3, le=1e9)
+    fp8: Number | None = Field(None, ge=1e-3, le=1e9)
+    fp4: Number | None = Field(None, ge=1e-3, le=1e9)
+
+
 class Accelerator(Part):
     title: Name
     architecture: Annotated[Architecture, one_of(Architecture)]
     """Selects the constants of the library model."""
+    compute_class: Annotated[ComputeClass, one_of(ComputeClass)] | None = None
+    """Selects the constants of compute. The default follows the architecture."""
     memory_bytes: Size | None = Field(None, alias="memory")
+    memory_bytes_per_s: Speed | None = Field(None, alias="memory_speed")
+    tflops: Tflops = Field(default_factory=Tflops)
+    cores: Count = 128
+    """Streaming multiprocessors, or their like."""
+    power_w: Power | None = Field(None, alias="power")
 
 
 class Nic(Part):

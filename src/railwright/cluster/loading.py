@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from railwright.cluster.catalog import Catalog, load_catalog
+from railwright.cluster.catalog import Catalog, load_catalog, overlay
 from railwright.cluster.checks import conflicts
 from railwright.cluster.fields import one_or_many
+from railwright.cluster.huggingface import is_config, read_config
 from railwright.cluster.model import Cluster
 from railwright.cluster.validation import validate
 from railwright.errors import InputError, Problem, bad_input, quoted
@@ -37,7 +38,7 @@ def load_cluster(
     files = one_or_many(document.data.get("catalog"))
     catalog = load_catalog(folder / file for file in files if isinstance(file, str))
     cluster = validate(
-        Cluster, {"name": name} | _expanded(document, catalog, problems), document, (), problems
+        Cluster, {"name": name} | _expanded(document, folder, catalog, problems), document, (), problems
     )
     if cluster is None or problems:
         raise InputError(*problems)
@@ -45,7 +46,13 @@ def load_cluster(
     fabric = cluster.fabric
     if fabric.cables is not None:
         fabric = fabric.model_copy(update={"cables": str(folder / fabric.cables)})
-    cluster = cluster.model_copy(update={"node": node, "fabric": fabric})
+    job = cluster.job
+    if job and job.sync.partners:
+        sync = job.sync.model_copy(
+            update={"partners": tuple(str(folder / file) for file in job.sync.partners)}
+        )
+        job = job.model_copy(update={"sync": sync})
+    cluster = cluster.model_copy(update={"node": node, "fabric": fabric, "job": job})
     cluster._document = document
     if problems := list(conflicts(cluster)):
         raise InputError(*problems)
@@ -74,7 +81,7 @@ def _apply(override: str, document: Document) -> None:
     document.places[key] = "--set"
 
 
-def _expanded(document: Document, catalog: Catalog, problems: list[Problem]) -> dict[str, Any]:
+def _expanded(document: Document, folder: Path, catalog: Catalog, problems: list[Problem]) -> dict[str, Any]:
     data = dict(document.data)
     if "node" in data:
         data["node"] = catalog.expand("nodes", data["node"], document, ("node",), problems)
@@ -83,4 +90,12 @@ def _expanded(document: Document, catalog: Catalog, problems: list[Problem]) -> 
         data["fabric"] = fabric | {"switch": switch}
         if fabric.get("cables") and not fabric.get("topology"):
             data["fabric"]["topology"] = "cables"
+    for name in ("job", "inference"):
+        if isinstance(section := data.get(name), dict) and (model := section.get("model")) is not None:
+            own = {"preset": model} if isinstance(model, str) else model
+            if isinstance(own, dict) and is_config(own.get("preset")):
+                model = overlay(read_config(folder / own["preset"]), own | {"preset": None})
+            else:
+                model = catalog.expand("models", model, document, (name, "model"), problems)
+            data[name] = section | {"model": model}
     return data

@@ -23,6 +23,7 @@ from railwright.cluster.fields import (
 from railwright.cluster.hardware import LibraryName, Node, Switch, Transport
 from railwright.cluster.job import Job
 from railwright.cluster.nics import Dqplb, NicBehaviour, PacketSizes, Recovery
+from railwright.cluster.operations import Inference, Reliability, Startup, Storage
 from railwright.cluster.qos import Qos
 from railwright.errors import InputError, Problem
 from railwright.files.documents import Document, Key
@@ -185,6 +186,10 @@ class Cluster(Record):
     library: Library = Field(default_factory=Library)
     faults: tuple[Fault, ...] = ()
     job: Job | None = None
+    inference: Inference | None = None
+    storage: Storage = Field(default_factory=Storage)
+    startup: Startup = Field(default_factory=Startup)
+    reliability: Reliability = Field(default_factory=Reliability)
 
     _document: Document = PrivateAttr(default_factory=lambda: Document(""))
 

@@ -5,8 +5,18 @@ from typing import Any
 from railwright.cluster.catalog import load_catalog
 from railwright.cluster.model import Cluster
 
-_PARTS = {"Node": "nodes", "Switch": "switches", "Nic": "nics", "Accelerator": "accelerators", "Model": None}
-_ONE_OR_MANY = {"FabricSpec": ["oversubscription", "hash_seeds"], "Cluster": ["catalog"]}
+_PARTS = {
+    "Node": "nodes",
+    "Switch": "switches",
+    "Nic": "nics",
+    "Accelerator": "accelerators",
+    "Model": "models",
+}
+_ONE_OR_MANY = {
+    "FabricSpec": ["oversubscription", "hash_seeds"],
+    "Cluster": ["catalog"],
+    "Sync": ["partners"],
+}
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum"}
 
 
@@ -28,7 +38,7 @@ def cluster_schema() -> dict[str, Any]:
     for name, section in _PARTS.items():
         record = records[name]
         record.pop("required", None)
-        preset = {"type": "string", "examples": list(load_catalog().entries[section]) if section else []}
+        preset = {"type": "string", "examples": list(load_catalog().entries[section])}
         record["properties"]["preset"] |= {"examples": preset["examples"]}
         schema["$defs"][name] = {"anyOf": [preset, record]}
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "railwright cluster file"}

@@ -23,6 +23,11 @@ fabric:
   # planes: 2
   # load_balancing: spray   # ecmp, d-mod-k, adaptive, pinned, flowlet, dqplb
 
+# job:
+#   model: llama3-70b       # or a Hugging Face config.json
+#   global_batch: 1024
+#   parallel: {{tp: 8, pp: 4}}
+
 # library:
 #   algorithm: ring
 #   launcher: pytorch

@@ -15,6 +15,7 @@ _QUANTITY = re.compile(
 )
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4, "p": 5}
 _SECONDS = {"ps": 1e-12, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
+_SECONDS |= {"min": 60.0, "h": 3600.0, "d": 86400.0, "w": 7 * 86400.0, "y": 365 * 86400.0}
 _LARGEST = 2.0**62
 
 
@@ -91,13 +92,23 @@ def parse_speed(value: object) -> float:
 
 
 def parse_time(value: object) -> float:
-    what = "a time. Write it like 500ns, 1us or 2ms"
+    what = "a time. Write it like 500ns, 2ms, 30s, 10min, 4h or 30d"
     number, unit = _split(value, what)
     if number == 0 and not unit:
         return 0.0
     if unit.lower() not in _SECONDS:
         raise ValueError(f"{quoted(value)} is not {what}")
     return number * _SECONDS[unit.lower()]
+
+
+def parse_power(value: object) -> float:
+    """Watts."""
+    what = "a power. Write it like 500W or 40kW"
+    number, unit = _split(value, what)
+    scale = {"w": 1.0, "kw": 1e3}.get(unit.lower(), 1e6 * (unit == "MW"))
+    if not number * scale:
+        raise ValueError(f"{quoted(value)} is not {what}")
+    return number * scale
 
 
 def parse_ratio(value: object) -> float:
@@ -133,6 +144,18 @@ def format_time(time_s: float) -> str:
     scale, unit = (1, "s") if time_s >= 1 else (1e3, "ms") if time_s >= 1e-3 else (1e6, "µs")
     value = time_s * scale
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def format_period(time_s: float) -> str:
+    """As `format_time`, and on to days."""
+    for unit_s, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if time_s >= 2 * unit_s:
+            return (
+                f"{time_s / unit_s:,.0f} {unit}"
+                if time_s >= 100 * unit_s
+                else f"{time_s / unit_s:.3g} {unit}"
+            )
+    return format_time(time_s) if time_s else "0 s"
 
 
 def format_duration(time_s: float) -> str:

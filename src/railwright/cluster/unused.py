@@ -14,8 +14,6 @@ def unused_settings(cluster: Cluster) -> list[str]:
     """A sentence for each setting in the file that does not affect the results."""
     fabric = cluster.fabric
     notes = []
-    if cluster.job:
-        notes.append("The `job` section is checked, but training is not simulated.")
     if fabric.sharp and cluster.library_name not in ("nccl", "rccl"):
         notes.append(f"fabric.sharp has no effect: the model of {cluster.library_name} never chooses SHARP.")
     if cluster.node.has_accelerators and "core_bytes_per_s" in cluster.node.model_fields_set:

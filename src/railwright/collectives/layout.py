@@ -1,8 +1,11 @@
 """What an algorithm may know about where its ranks are."""
 
+import math
 from dataclasses import dataclass
 
-from railwright.arrays import ceil_div
+import numpy as np
+
+from railwright.arrays import Ints, ceil_div
 from railwright.errors import bad_input
 from railwright.fabric.graph import Fabric
 
@@ -57,4 +60,31 @@ def layout_of(fabric: Fabric) -> Layout:
         domain_reduces=node.scale_up.reduces and node.scale_up.kind == "switch" and node.domain_gpus > 1,
         tier_ranks=(*spans[:-1], fabric.ranks // shape.sites) if shape and all(spans[:-1]) else (),
         site_ranks=fabric.ranks // shape.sites if shape and shape.sites > 1 else 0,
+    )
+
+
+def layout_of_groups(fabric: Fabric, groups: Ints) -> Layout:
+    """One layout that holds for every row of `groups`.
+
+    Where rows lie differently on their nodes, it has the largest blocks that none of them splits.
+    """
+    whole, size = layout_of(fabric), groups.shape[1]
+
+    def block(span: int) -> int:
+        ids = groups // span
+        return math.gcd(*(np.flatnonzero((ids[:, 1:] != ids[:, :-1]).any(axis=0)) + 1).tolist()) or size
+
+    node_ranks, domain_ranks = math.gcd(block(whole.node_ranks), size), block(whole.domain_ranks)
+    if whole.domain_ranks <= whole.node_ranks:
+        domain_ranks = math.gcd(domain_ranks, node_ranks)
+    site_ranks = block(whole.site_ranks) % size if whole.site_ranks else 0
+    return Layout(
+        ranks=size,
+        node_ranks=node_ranks,
+        domain_ranks=domain_ranks,
+        rails=min(node_ranks, whole.rails),
+        mesh=whole.mesh and domain_ranks > 1,
+        domain_reduces=whole.domain_reduces and domain_ranks > 1,
+        tier_ranks=(*map(block, whole.tier_ranks[:-1]), site_ranks or size) if whole.tier_ranks else (),
+        site_ranks=site_ranks,
     )

@@ -13,10 +13,11 @@ from itertools import groupby
 import numpy as np
 
 from railwright import _native, progress
-from railwright.arrays import Floats, Ints, floats, ints
+from railwright.arrays import Floats, Ints, count_to, floats, ints
 from railwright.collectives.relays import relay_order
 from railwright.collectives.schedule import Phase, Schedule, Traffic
 from railwright.collectives.verifier import check_actors
+from railwright.engines.link_times import NO_LABELS, LinkTimes, empty_times, per_link
 from railwright.errors import ScheduleError, bad_input
 from railwright.fabric.graph import Fabric, LinkKind
 from railwright.fabric.routing import explaining_cuts, policy
@@ -24,7 +25,6 @@ from railwright.fabric.routing import explaining_cuts, policy
 MAX_TRANSFERS = 1 << 23
 """A phase with more is sampled."""
 _FEWEST_SAMPLES = 24
-_NO_LABELS = np.empty(0, np.int64)
 # Typical software costs, used only to choose the longest chain through a relay.
 _INSIDE_HOP_S, _NETWORK_HOP_S = 1e-6, 7e-6
 
@@ -80,6 +80,8 @@ class Profile:
     slots: int
     sampled: str
     """Says what was sampled, if anything was."""
+    link_s: LinkTimes | None = None
+    """Per byte and directed link, over all stages. It is kept only for groups."""
 
     @cached_property
     def busiest_s(self) -> Floats:
@@ -116,17 +118,19 @@ def profile_schedule(
     connections: int = 1,
     same_rail: bool = False,
     max_transfers: int = MAX_TRANSFERS,
+    groups: Ints | None = None,
 ) -> Profile:
-    if schedule.ranks != fabric.ranks:
+    """With `groups`, every row of it runs the schedule at once, on the fabric's ranks that it lists."""
+    if groups is not None:
+        max_transfers //= len(groups)
+    elif schedule.ranks != fabric.ranks:
         raise bad_input(f"the schedule has {schedule.ranks:,} ranks, and the fabric {fabric.ranks:,}")
     plans = [(phase, *_steps_to_route(phase, max_transfers)) for phase in schedule.phases]
     sampled = [(phase, steps) for phase, steps, _ in plans if not phase.uniform and len(steps) < phase.steps]
     # A sample of simultaneous flows would collide more than all of them do.
     averaged = any(phase.waits != "step" or phase.pipeline_depth > 1 for phase, _ in sampled)
     routing = policy(fabric, seed, connections=connections, same_rail=same_rail, averaged=averaged)
-    router = _Router(
-        schedule, _native.Loads(fabric.router, routing, schedule.reducers.level, schedule.reducers.anchor)
-    )
+    router = _Router(fabric, schedule, routing, groups)
     stages: list[Stage] = []
     with explaining_cuts(fabric):
         for is_pipeline, group in groupby(plans, lambda plan: plan[0].pipeline_depth > 1):
@@ -138,7 +142,8 @@ def profile_schedule(
     )
     if averaged:
         note += " Hash collisions were averaged out."
-    return Profile(tuple(stages), schedule.slots, note)
+    link_s = None if router.times_s is None else per_link(fabric, router.times_s)
+    return Profile(tuple(stages), schedule.slots, note, link_s)
 
 
 _Plan = tuple[Phase, list[int], float]
@@ -159,8 +164,17 @@ def _steps_to_route(phase: Phase, max_transfers: int) -> tuple[list[int], float]
 
 
 class _Router:
-    def __init__(self, schedule: Schedule, loads: _native.Loads) -> None:
-        self.schedule, self.loads = schedule, loads
+    def __init__(
+        self, fabric: Fabric, schedule: Schedule, routing: _native.Policy, groups: Ints | None
+    ) -> None:
+        self.schedule, self.actors, self.times_s = schedule, groups, None
+        level, anchor = schedule.reducers.level, schedule.reducers.anchor
+        if groups is not None:
+            # Every group has reducing switches of its own.
+            reducers = fabric.ranks + count_to(len(groups) * len(level)).reshape(len(groups), -1)
+            self.actors, self.times_s = np.hstack([groups, reducers]), empty_times(fabric)
+            level, anchor = ints(np.tile(level, len(groups))), ints(groups[:, anchor])
+        self.loads = _native.Loads(fabric.router, routing, level, anchor)
 
     def in_turn(self, plans: list[_Plan]) -> Iterator[Stage]:
         for phase, steps, repeat in plans:
@@ -173,6 +187,8 @@ class _Router:
             follow = {"step": self._in_sequence, "nothing": self._at_once, "data": self._relayed}[phase.waits]
             alone_s += follow(phase, steps, repeat, delays)
         delays.fill_s = sum(alone_s) - max(alone_s)
+        if self.times_s is not None:
+            self.loads.add_times(self.times_s)
         return Stage(drain(self.loads), delays, min(phase.pipeline_depth for phase, _, _ in plans))
 
     def _route(
@@ -182,7 +198,7 @@ class _Router:
         progress.report(f"Routing {self.schedule.collective}", i / phase.steps)
         check_actors(self.schedule, traffic, f"phase {phase.name!r}, step {i}")
         share = floats(traffic.slots * (repeat / self.schedule.slots))
-        latency_s, alone_s, uses_nic = self.loads.add(traffic.src, traffic.dst, share, _NO_LABELS, _NO_LABELS)
+        latency_s, alone_s, uses_nic = self._add(traffic, share)
         network, remote = uses_nic.view(bool), (traffic.src != traffic.dst) & (share > 0)
         delays.largest_share = max(delays.largest_share, share.max(initial=0, where=remote) / repeat)
         same_peers = 1 if phase.uniform else repeat
@@ -191,6 +207,20 @@ class _Router:
         )
         delays.longest_wire_s = max(delays.longest_wire_s, latency_s.max(initial=0))
         return latency_s, alone_s, remote, network
+
+    def _add(self, traffic: Traffic, share: Floats) -> tuple[np.ndarray, ...]:
+        if self.actors is None:
+            return self.loads.add(traffic.src, traffic.dst, share, NO_LABELS, NO_LABELS)
+        src, dst, groups = (
+            ints(self.actors[:, traffic.src]),
+            ints(self.actors[:, traffic.dst]),
+            len(self.actors),
+        )
+        routed = self.loads.add(src, dst, np.tile(share, groups), NO_LABELS, NO_LABELS)
+        latency_s, alone_s, uses_nic = (column.reshape(groups, -1) for column in routed)
+        # All groups load the links, and the one with the farthest to go gives the delays.
+        slowest = np.argmax(latency_s.sum(axis=1) + _NETWORK_HOP_S * uses_nic.sum(axis=1))
+        return latency_s[slowest], alone_s[slowest], uses_nic[slowest]
 
     def _in_sequence(self, phase: Phase, steps: list[int], repeat: float, delays: Delays) -> list[float]:
         alone = []

@@ -81,8 +81,7 @@ class Tuner:
         self.plugin_us = _PLUGIN_US.get(cluster.fabric.transport, 0.0)
         inside = (node.scale_up.bytes_per_s or 0) if self.over_nvlink else node.pcie.bytes_per_s
         self.inside_gbs = 0.8 * inside / 1e9 if self.local > 1 else float("inf")
-        nodes = self.local // node.gpus
-        self.nics = min(32, max(1, node.nics * nodes))
+        self.nics = min(32, max(1, node.nics * self.local // node.gpus))
         self.network_gbs = 0.96 * node.nic_speed_bytes_per_s * self.nics / 1e9
 
     def channels(self, algorithm: str) -> int:

@@ -1,14 +1,16 @@
 """Times one collective on one fabric, size by size, and names what limits it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from railwright.arrays import Floats, floats
+from railwright.cluster.model import Cluster
 from railwright.cluster.units import format_time, plural
 from railwright.collectives.algorithms import build_schedule
 from railwright.collectives.custom import blaming
-from railwright.collectives.layout import layout_of
+from railwright.collectives.layout import Layout, layout_of
 from railwright.collectives.schedule import Collective, Schedule, bus_factor
 from railwright.engines.bottleneck import Bottleneck, explain_link
 from railwright.engines.packet.run import Totals
@@ -17,7 +19,7 @@ from railwright.engines.schedules import can_expand, exact_time_s, staged_time
 from railwright.engines.wire import payload_efficiency
 from railwright.fabric.graph import Fabric, LinkKind
 from railwright.libraries.constants import fitted_constants
-from railwright.libraries.costs import cost
+from railwright.libraries.costs import Terms, cost
 from railwright.libraries.forcing import Algorithm, force
 from railwright.libraries.hccl import Hccl
 from railwright.libraries.library import Choice, Library
@@ -25,6 +27,10 @@ from railwright.libraries.mpi import Mpi
 from railwright.libraries.nccl import Nccl, Rccl
 
 _LIBRARIES: dict[str, type[Library]] = {"nccl": Nccl, "rccl": Rccl, "hccl": Hccl, "mpi": Mpi}
+
+
+def library_for(cluster: Cluster, layout: Layout) -> Library:
+    return _LIBRARIES[cluster.library_name](cluster, layout)
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Predictor:
 
     def __init__(self, fabric: Fabric, collective: Collective, algorithm: Algorithm = None) -> None:
         self.fabric, self.collective, self.layout = fabric, collective, layout_of(fabric)
-        self.library = _LIBRARIES[fabric.cluster.library_name](fabric.cluster, self.layout)
+        self.library = library_for(fabric.cluster, self.layout)
         self.forced = force(algorithm, fabric.cluster, collective, self.layout)
         self.notes = list(self.forced.notes)
         self._schedules: dict[str, Schedule] = {}
@@ -124,21 +130,14 @@ class Predictor:
 
     def _library_time(self, choice: Choice, profile: Profile, size_bytes: int) -> tuple[float, Bottleneck]:
         terms = self.library.terms(self.collective, choice, fitted_constants())
-        parts = cost(profile, terms, floats([size_bytes]))
-        copy_s = floats([size_bytes * terms.copy_s_per_byte])
-        limit = np.argmax([parts.links_s, parts.latency_s, parts.window_s, parts.software_s, copy_s])
-        if limit == 0:
-            bottleneck = self._busiest_link(choice, profile, terms.efficiency)
-        elif limit == 1:
-            bottleneck = _latency_bottleneck(profile, parts.latency_s[0])
-        elif limit == 2:
-            trip = format_time(2 * profile.delays["longest_wire_s"].max() + terms.network_hop_s)
-            bottleneck = Bottleneck("window", f"The library's buffers run dry during a round trip of {trip}.")
-        elif limit == 3:
-            bottleneck = Bottleneck("channels", "library.channels leaves too few channels to fill the links.")
-        else:
-            bottleneck = Bottleneck("copy", "Each rank's copy of its own share takes the longest.")
-        return float(parts.time_s[0]), bottleneck
+        time_s = float(cost(profile, terms, floats([size_bytes])).time_s[0])
+        return time_s, what_limits(
+            self.fabric,
+            profile,
+            terms,
+            size_bytes,
+            lambda: self._busiest_link(choice, profile, terms.efficiency),
+        )
 
     def _ideal_time(
         self, choice: Choice, profile: Profile, size_bytes: int, with_latency: bool
@@ -184,6 +183,31 @@ class Predictor:
         return tuple(
             TierLoad(k, float(busiest[k]), float(total[k] / capacity[k])) for k in LinkKind if capacity[k]
         )
+
+
+def what_limits(
+    fabric: Fabric,
+    profile: Profile,
+    terms: Terms,
+    size_bytes: int,
+    busiest_link: Callable[[], Bottleneck] | None = None,
+) -> Bottleneck:
+    """`busiest_link` lets a caller with many sizes remember that answer."""
+    parts = cost(profile, terms, floats([size_bytes]))
+    copy_s = floats([size_bytes * terms.copy_s_per_byte])
+    limit = np.argmax([parts.links_s, parts.latency_s, parts.window_s, parts.software_s, copy_s])
+    if limit == 0 and busiest_link:
+        return busiest_link()
+    if limit == 0:
+        return explain_link(fabric, profile.limiting_loads(terms.efficiency), terms.efficiency)
+    if limit == 1:
+        return _latency_bottleneck(profile, parts.latency_s[0])
+    if limit == 2:
+        trip = format_time(2 * profile.delays["longest_wire_s"].max() + terms.network_hop_s)
+        return Bottleneck("window", f"The library's buffers run dry during a round trip of {trip}.")
+    if limit == 3:
+        return Bottleneck("channels", "library.channels leaves too few channels to fill the links.")
+    return Bottleneck("copy", "Each rank's copy of its own share takes the longest.")
 
 
 def _latency_bottleneck(profile: Profile, latency_s: float) -> Bottleneck:

@@ -1,8 +1,10 @@
 """The objects that `--json` prints. Their keys are part of the public interface."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
+
+import numpy as np
 
 from railwright.engines.flows import FlowResults
 from railwright.engines.packet.run import PacketResults
@@ -75,5 +77,17 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "collectives": {
             name: list(map(_size_json, found.results)) for name, found in plan.collectives.items()
         },
+        **{name: workload_json(results) for name, results in plan.workloads.items()},
         "assumptions": plan.assumptions,
     }
+
+
+def workload_json(results: Any) -> Any:
+    """A record's public fields, under their own names."""
+    if is_dataclass(results):
+        return {f.name: workload_json(getattr(results, f.name)) for f in fields(results) if f.name[0] != "_"}
+    if isinstance(results, dict):
+        return {key: workload_json(value) for key, value in results.items()}
+    if isinstance(results, tuple):
+        return list(map(workload_json, results))
+    return results.item() if isinstance(results, np.generic) else results

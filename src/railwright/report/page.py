@@ -14,7 +14,8 @@ from railwright.engines.bottleneck import link_title
 from railwright.errors import bad_input
 from railwright.files.text import check_writable, write_text
 from railwright.planning import LARGE_BYTES, SMALL_BYTES, Plan
-from railwright.report import diagram, labels
+from railwright.report import diagram, labels, workloads
+from railwright.report.workloads import gantt
 
 _OWN_MARK = "<!doctype html><!-- railwright report -->"
 
@@ -70,6 +71,9 @@ def _plans_page(plans: Sequence[Plan]) -> str:
         large_bytes=LARGE_BYTES,
         counts=labels.count_rows([plan.design for plan in plans]),
         speeds=labels.speed_rows(plans),
+        workload_rows=workloads.rows(plans),
+        section_of=workloads.section,
+        draw_step=gantt.draw,
         assumptions=labels.all_assumptions(plans),
         draw=diagram.draw,
         diagram_width=diagram.WIDTH,

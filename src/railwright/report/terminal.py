@@ -14,9 +14,11 @@ from railwright.errors import printable
 from railwright.fabric.design import Design
 from railwright.libraries.sweep import CollectiveResults
 from railwright.planning import LARGE_BYTES, MEDIUM_BYTES, SMALL_BYTES, Plan
-from railwright.report import labels
+from railwright.report import labels, workloads
 from railwright.report.console import print_notes, print_table, say, say_unwrapped
 from railwright.report.runs import alarms, totals_text
+from railwright.report.workloads.parts import Section
+from railwright.workloads.summary import Results
 
 _FLOWS_SHOWN = 20
 
@@ -63,14 +65,37 @@ def print_plan(plan: Plan) -> None:
     print_table(headers, rows, words=(0, 5, 6))
     for collective in ("all_reduce", "all_to_all"):
         say(f"{collective}: {plan.at(collective).bottleneck.explanation}")
+    for results in plan.workloads.values():
+        section = workloads.section(results)
+        say(f"\n{section.title}", "bold")
+        _print_verdict(section)
     print_notes(design.assumptions)
 
 
 def print_comparison(plans: Sequence[Plan]) -> None:
-    rows = labels.count_rows([plan.design for plan in plans]) | labels.speed_rows(plans)
+    rows = (
+        labels.count_rows([plan.design for plan in plans]) | labels.speed_rows(plans) | workloads.rows(plans)
+    )
     print_table(["", *labels.distinct_names(plans)], ([title, *cells] for title, cells in rows.items()))
     say("Speeds are bus bandwidth, with what limits each in brackets.", "dim")
     print_notes(labels.all_assumptions(plans))
+
+
+def print_workload(results: Results) -> None:
+    section = workloads.section(results)
+    say(section.title, "bold")
+    _print_verdict(section)
+    say_unwrapped("")
+    for table in section.tables:
+        print_table(table.headers, table.rows, table.words)
+    print_notes(results.assumptions)
+
+
+def _print_verdict(section: Section) -> None:
+    for line in section.lines:
+        say(line)
+    for line in section.alarms:
+        say(line, "bold red")
 
 
 def print_collective(found: CollectiveResults) -> None:
@@ -178,7 +203,7 @@ def print_catalog(catalog: Catalog) -> None:
     print_table(
         ["switch", "ports", "speed"], ([n, e.get("ports", ""), e.get("speed", "")] for n, e in switches)
     )
-    for section in ("nics", "accelerators"):
+    for section in ("nics", "accelerators", "models"):
         say(f"{section}: {', '.join(catalog.entries[section])}")
 
 

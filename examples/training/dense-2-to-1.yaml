@@ -1,0 +1,8 @@
+name: Dense, ToR 2:1
+nodes: 256
+node: dgx-h200
+fabric: {topology: tor, oversubscription: 2, load_balancing: adaptive}
+job:
+  model: llama3-70b
+  global_batch: 1024
+  parallel: {tp: 8, pp: 4, virtual_stages: 5}

@@ -1,0 +1,1 @@
+"""Weeks of failures, and the useful time that they leave."""

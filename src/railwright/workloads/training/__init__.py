@@ -1,0 +1,1 @@
+"""One step of a training job: compute from a roofline, and communication from the engines."""
