@@ -48,7 +48,10 @@ def test_every_key_is_documented():
     words = {word for code in re.findall(r"`([\w.]+)`", prose) for word in code.split(".")}
     words |= set(re.findall(r"(?:`\{|, )(\w+): ", prose))  # as in `{loss: all, rate: 1e-5}`
     schema = rw.cluster_schema()
-    sections = [schema, *(option for part in schema["$defs"].values() for option in part.get("anyOf", [part]))]
+    sections = [
+        schema,
+        *(option for part in schema["$defs"].values() for option in part.get("anyOf", [part])),
+    ]
     assert {key for section in sections for key in section.get("properties", ())} <= words
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from railwright.evidence.reading import parse
     from railwright.fabric.build import build_fabric
     from railwright.fabric.design import design
+    from railwright.fabric.physical.plan import physical_design
     from railwright.fabric.qos import plan_qos
     from railwright.fabric.routing import trace_route
     from railwright.libraries.sweep import simulate_collective, size_range
@@ -71,6 +72,7 @@ _HOMES = {
     "evidence.reading": ["parse"],
     "fabric.build": ["build_fabric"],
     "fabric.design": ["design"],
+    "fabric.physical.plan": ["physical_design"],
     "fabric.qos": ["plan_qos"],
     "fabric.routing": ["trace_route"],
     "libraries.sweep": ["simulate_collective", "size_range"],
@@ -106,6 +108,7 @@ __all__ = [
     "load_cluster",
     "make_flows",
     "parse",
+    "physical_design",
     "plan",
     "plan_pair_tests",
     "plan_qos",

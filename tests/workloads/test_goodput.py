@@ -127,3 +127,25 @@ def test_seeds():
 def test_too_many_failures_are_refused_at_once():
     with pytest.raises(rw.InputError, match="An MTBF is that of one part"):
         goodput(gpu_mtbf="1s")
+
+
+def test_a_second_plane_does_no_harm_to_a_job_that_a_slow_link_would_hold_up():
+    job = {"model": "llama3-70b", "sharding": "fsdp", "parallel": {"tp": 8}}
+    one, two = goodput(64, job=job, link_mtbf="2y").planes
+    assert two.goodput > one.goodput - 0.02
+
+
+def test_a_leaf_that_holds_a_stage_of_every_copy_forces_a_rollback():
+    def rolled_back(order):
+        job = {"parallel": {"tp": 8, "pp": 4, "shard_group": 8, "order": order}}
+        found = goodput(128, job=job, recovery="drop-replica", **NEVER | {"switch_mtbf": "100d"})
+        return found.checkpoints["file"].lost["rollback"]
+
+    assert rolled_back("tp-cp-dp-pp") > 0.002 > 10 * rolled_back("tp-cp-pp-dp")
+
+
+def test_spares_cover_a_leaf_when_that_pays():
+    def of(**spares):
+        return goodput(128, fabric={"topology": "tor"}, switch_mtbf="100d", **spares)
+
+    assert of().goodput > max(of(spares=count).goodput for count in (1, 2, 16))

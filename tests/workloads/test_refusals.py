@@ -70,7 +70,12 @@ def test_every_suggestion_runs(nodes, parallel, batch, micro_batch):
         ({"overlap": {"cores": 132}}, "would take all"),
         ({"parallel": {"schedule": "interleaved"}}, "virtual_stages"),
         ({"parallel": {"pp": 2, "stage_layers": [8, 7]}}, "must share 16 layers among 2"),
-        ({"parallel": {"shard_group": 3}}, "does not divide 128 replicas"),
+        ({"parallel": {"shard_group": 3}}, "{shard_group: 4} or {shard_group: 2}"),
+        ({"parallel": {"ep": 2}}, "no experts. The nearest that fit: {ep: 1}."),
+        ({"model": GPT | {"dense_ffn": 8}}, "belong to a model with experts"),
+        ({"model": GPT | {"heads": 48}}, "Set `head_dim`"),
+        ({"model": "meta-llama/Llama-3-8B"}, "Nothing is fetched"),
+        ({"fabric": {"sites": {"count": 2}}, "sync": {"method": "pipeline"}}, "a multiple of 2"),
         ({"sync": {"between": "pods"}}, "has no pods"),
         ({"global_batch": 2**30}, "counts sequences"),
     ],
@@ -160,6 +165,10 @@ def test_hugging_face_configs(tmp_path, config, count):
         (LLAMA | {"hidden_size": "wide"}, "config.json:4: hidden_size: 'wide' is not"),
         (LLAMA | {"num_hidden_layers": 0}, "too small"),
         (LLAMA | {"mamba_d_state": 16}, "only decoders"),
+        (LLAMA | {"mlp_only_layers": [0]}, "only decoders"),
+        (LLAMA | {"moe_num_experts": 64}, "keys for experts are not known"),
+        (LLAMA | {"ffn_config": {"moe_top_k": 4}}, "keys for experts are not known"),
+        (LLAMA | {"architectures": ["BertForMaskedLM"]}, "not a causal"),
         (LLAMA | {"decoder_sparse_step": 2}, "only some of the layers"),
     ],
 )
@@ -187,9 +196,10 @@ FABRICS = [
     {"sites": {"count": 2}},
     {"transport": "tcp"},
 ]
+BY_THREES = GPT | {"heads": 48, "hidden": 6144}
 JOBS = st.fixed_dictionaries(
     {
-        "model": st.sampled_from([GPT | {"heads": 48}, GPT | {"heads": 48, "experts": 24, "top_k": 2}]),
+        "model": st.sampled_from([BY_THREES, BY_THREES | {"experts": 24, "top_k": 2}]),
         "seq_len": st.just(1536),
         "parallel": st.fixed_dictionaries(dict.fromkeys(["tp", "pp", "cp"], st.sampled_from([1, 2, 3]))),
         "sharding": st.sampled_from(["none", "zero1", "zero2", "fsdp"]),

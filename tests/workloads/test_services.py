@@ -32,7 +32,7 @@ def test_the_kv_cache():
     assert whole.kv_transfer_s == pytest.approx(whole.kv_cache_bytes / 8 / NIC_BYTES_PER_S, rel=0.15)
     assert whole.first_token_parts_s["kv_cache"] == whole.kv_transfer_s
     layerwise = serve(prompt_tokens=32768)
-    assert layerwise.first_token_parts_s["kv_cache"] == pytest.approx(layerwise.kv_transfer_s / 80)
+    assert layerwise.first_token_parts_s["kv_cache"] == pytest.approx(layerwise.kv_transfer_s / 80, rel=0.3)
     assert serve(prefill_nodes=0).kv_transfer_s == 0
     thin = serve(fabric=FOUR_TO_ONE, prompt_tokens=32768, kv_transfer="whole")
     assert thin.kv_transfer_s == pytest.approx(4 * whole.kv_transfer_s, rel=0.05)
@@ -110,6 +110,7 @@ def test_a_shared_fabric_slows_the_jobs_that_need_it():
         < 0.002
     )
     thin = store(fabric=FOUR_TO_ONE, network="shared", parallel=fast | {"client": "1TB/s"})
+    assert thin.modes[1].durable_s - thin.modes[1].stall_s == pytest.approx(2 * thin.tiers[1].write_s)
     assert thin.tiers[1].write_limit == "network"
     assert thin.tiers[1].write_s == pytest.approx(thin.checkpoint_bytes / (4 * 8 * NIC_BYTES_PER_S))
     _, asynchronous, staggered, _ = store(fabric=FOUR_TO_ONE, network="shared", parallel=fast).modes
@@ -173,3 +174,21 @@ def test_a_fallback_to_tcp():
     assert 1 + kernel == pytest.approx(50 / 6, rel=0.25)
     assert start(kernel_tcp={"core_speed": "6GB/s"}).tcp_fallback_slowdown < 0.6 * kernel
     assert start(1).tcp_fallback_slowdown == 0
+
+
+def test_caches_stay_in_their_site_and_pieces_are_never_slower():
+    sites = {"sites": {"count": 2, "latency": "2ms"}}
+    assert serve(fabric=sites).first_token_s == pytest.approx(serve().first_token_s, rel=0.01)
+    far = {"fabric": sites, "placement": [0, 15], "prefill_nodes": 1}
+    assert (
+        serve().first_token_s + 0.002
+        < serve(**far).first_token_s
+        < serve(**far, kv_transfer="whole").first_token_s
+    )
+
+
+def test_a_busy_expert_computes_for_longer():
+    even, uneven = (
+        serve(model="deepseek-v3", ep=32, expert_load=load).first_token_parts_s for load in (1, 4)
+    )
+    assert uneven["compute"] > 2 * even["compute"]

@@ -1,6 +1,7 @@
 """Rules that span several keys of a cluster file."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from railwright.cluster.faults import FORMS, Fault
 from railwright.cluster.model import FORMAT_VERSION, MAX_RANKS, Cluster
@@ -20,6 +21,7 @@ def conflicts(cluster: Cluster) -> Iterator[Problem]:
     yield from _fabric_conflicts(cluster)
     yield from _qos_conflicts(cluster)
     yield from _model_conflicts(cluster)
+    yield from _deployment_conflicts(cluster)
     for i, fault in enumerate(cluster.faults):
         if mistake := _fault_mistake(fault):
             yield cluster.problem(("faults", i), *mistake)
@@ -86,6 +88,12 @@ def _model_conflicts(cluster: Cluster) -> Iterator[Problem]:
         if model.top_k > max(1, model.experts) or (model.experts > 1 and not model.top_k):
             message = f"a token cannot go to {model.top_k} of {model.experts} experts"
             yield cluster.problem(f"{name}.model.top_k", message, "Give both `experts` and `top_k`.")
+        if model.hidden % model.heads and not model.given_head_dim:
+            message = f"{model.heads} heads do not divide a hidden size of {model.hidden}"
+            yield cluster.problem(f"{name}.model.heads", message, "Set `head_dim`.")
+        if model.experts < 2 and (model.dense_ffn or model.dense_layers or model.shared_ffn):
+            message = "dense_ffn, dense_layers and shared_ffn belong to a model with experts"
+            yield cluster.problem(f"{name}.model", message, "Remove them, or give `experts`.")
         if model.dense_layers >= model.layers:
             yield cluster.problem(f"{name}.model.dense_layers", "leaves no layer for experts", "Lower it.")
     for i, straggler in enumerate(cluster.job.stragglers if cluster.job else ()):
@@ -94,14 +102,43 @@ def _model_conflicts(cluster: Cluster) -> Iterator[Problem]:
             yield cluster.problem(("job", "stragglers", i), "needs either a rank or a node", remedy)
 
 
+def _deployment_conflicts(cluster: Cluster) -> Iterator[Problem]:
+    fabric, addresses, names = cluster.fabric, cluster.addresses, cluster.hosts.names
+    if cluster.planned_nodes < cluster.nodes:
+        yield cluster.problem(
+            "fabric.reserve_nodes", f"is below the {cluster.nodes:,} nodes", "It counts them too."
+        )
+    if fabric.reserve_nodes and (fabric.cables or (fabric.sites and fabric.sites.count > 1)):
+        yield cluster.problem("fabric.reserve_nodes", "needs one site, and no cable list", "Remove it.")
+    if names and fabric.cables:
+        yield cluster.problem("hosts.names", "a cable list names its own hosts", "Remove it.")
+    elif names and len(names) < cluster.nodes:
+        yield cluster.problem(
+            "hosts.names", f"has {len(names):,} names for {cluster.nodes:,} nodes", "Add more."
+        )
+    for first, second in combinations(("nics", "loopbacks", "management"), 2):
+        if getattr(addresses, first).overlaps(other := getattr(addresses, second)):
+            yield cluster.problem(f"addresses.{first}", f"overlaps addresses.{second}, {other}", "Move one.")
+    taken: set[int] = set()
+    for name, nodes in addresses.tenants.items():
+        if max(nodes) >= cluster.planned_nodes or not taken.isdisjoint(nodes):
+            remedy = f"Give each of the nodes 0 to {cluster.planned_nodes - 1:,} to one tenant at most."
+            yield cluster.problem(("addresses", "tenants", name), "has a node that is not free", remedy)
+        taken.update(nodes)
+
+
 def _size_conflicts(cluster: Cluster) -> Iterator[Problem]:
     node, fabric = cluster.node, cluster.fabric
     ports = node.nics * fabric.planes * (1 + fabric.dual_tor)
     most = min(MAX_RANKS // node.gpus, MAX_PORTS // max(ports, 1))
-    if cluster.nodes > most:
+    if (nodes := max(cluster.nodes, cluster.planned_nodes)) > most:
         limits = f"{MAX_RANKS:,} ranks and {MAX_PORTS:,} NIC ports"
-        message = f"{cluster.nodes:,} nodes are beyond the limits of {limits}"
-        yield cluster.problem("nodes", message, f"Use at most {most:,} such nodes.")
+        message = f"{nodes:,} nodes are beyond the limits of {limits}"
+        yield cluster.problem(
+            "nodes" if nodes == cluster.nodes else "fabric.reserve_nodes",
+            message,
+            f"Use at most {most:,} such nodes.",
+        )
 
 
 def _node_conflicts(cluster: Cluster) -> Iterator[Problem]:

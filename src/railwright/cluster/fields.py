@@ -74,6 +74,7 @@ Duration = Annotated[float, _at_most(100, units.parse_time, "100 s"), _text("1ms
 DurationOrOff = Annotated[float, _at_most(100, _time_or_off, "100 s"), _text("off", or_number=True)]
 Period = Annotated[float, _at_most(1e13, units.parse_time, "300,000 years"), _text("30min", or_number=True)]
 Power = Annotated[float, BeforeValidator(units.parse_power), _text("500W")]
+Length = Annotated[float, BeforeValidator(units.parse_length), _text("3m")]
 Factor = Annotated[float, Field(ge=1, le=100_000), BeforeValidator(units.parse_number)]
 Ratio = Annotated[float, BeforeValidator(units.parse_ratio), _text("2:1", or_number=True)]
 Version = Annotated[str, BeforeValidator(_version), _text("2.27.3", or_number=True)]

@@ -8,6 +8,7 @@ from railwright.cluster.fields import Count, Latency, Name, Number, Power, Recor
 
 Architecture = Literal["ampere", "hopper", "blackwell", "cdna", "ascend", "cpu"]
 ComputeClass = Literal["ampere", "hopper", "blackwell", "blackwell-ultra", "other"]
+Chip = Literal["generic", "spectrum", "spectrum-2", "spectrum-3", "spectrum-4", "spectrum-5"]
 ScaleUpKind = Literal["switch", "mesh", "none"]
 LibraryName = Literal["nccl", "rccl", "hccl", "mpi"]
 Transport = Literal["roce", "infiniband", "efa", "slingshot", "tcp"]
@@ -54,6 +55,11 @@ class Switch(Part):
     bytes_per_s: Speed | None = Field(None, alias="speed")
     """Speed of one port. The default is the speed of the NICs."""
     buffer_bytes: Size | None = Field(None, alias="buffer")
+    chip: Annotated[Chip, one_of(Chip)] | None = None
+    """With it, PFC headroom follows each cable's length and the chip's cells."""
+    rack_units: Count | None = Field(None, le=100)
+    power_w: Power | None = Field(None, alias="power")
+    """Without transceivers. The defaults are estimated from the capacity."""
 
 
 class ScaleUp(Record):
@@ -114,6 +120,9 @@ class Node(Part):
     """If false, traffic is staged in host memory."""
     library: Annotated[LibraryName, one_of(LibraryName)] = "nccl"
     """The default for `library.name`."""
+    rack_units: Count = Field(4, le=100)
+    power_w: Power | None = Field(None, alias="power")
+    """At the peak. The default is estimated from the accelerators."""
 
     @property
     def nic_speed_bytes_per_s(self) -> float:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PrivateAttr
 
 from railwright.cluster.congestion import CongestionControl, Dcqcn, Dctcp, Hpcc, ReceiverCredit, Timely
+from railwright.cluster.deployment import Addresses, Facility, Hosts, Prices
 from railwright.cluster.faults import Fault
 from railwright.cluster.fields import (
     Count,
@@ -88,6 +89,8 @@ class FabricSpec(Record):
     """The default is the fewest that will do."""
     pod_nodes: Count | None = None
     """Nodes under one set of spines. The default is as many as fit."""
+    reserve_nodes: Count | None = None
+    """The size to build for. Adding nodes up to it moves and renumbers nothing."""
     planes: Count = Field(1, le=4)
     dual_tor: bool = False
     """Split each NIC's link between two leaves."""
@@ -190,12 +193,20 @@ class Cluster(Record):
     storage: Storage = Field(default_factory=Storage)
     startup: Startup = Field(default_factory=Startup)
     reliability: Reliability = Field(default_factory=Reliability)
+    facility: Facility = Field(default_factory=Facility)
+    prices: Prices = Field(default_factory=Prices)
+    addresses: Addresses = Field(default_factory=Addresses)
+    hosts: Hosts = Field(default_factory=Hosts)
 
     _document: Document = PrivateAttr(default_factory=lambda: Document(""))
 
     @property
     def ranks(self) -> int:
         return self.nodes * self.node.gpus
+
+    @property
+    def planned_nodes(self) -> int:
+        return self.fabric.reserve_nodes or self.nodes
 
     @property
     def library_name(self) -> LibraryName:

@@ -72,7 +72,7 @@ class TrafficClass(Record):
 
 class Qos(Record):
     classes: dict[Name, TrafficClass] = Field(default_factory=dict, max_length=8)
-    """By name. `training`, `cnp` and `default` are built in."""
+    """By name. `training`, `cnp`, `control` and `default` are built in, and `storage` on a shared fabric."""
     ecn: Ecn = Field(default_factory=Ecn)
     ecn_speed_bytes_per_s: Speed | None = Field(None, alias="ecn_speed")
     """If given, ECN thresholds are for this speed, and in proportion on other links."""

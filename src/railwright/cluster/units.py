@@ -111,6 +111,17 @@ def parse_power(value: object) -> float:
     return number * scale
 
 
+def parse_length(value: object) -> float:
+    """Metres."""
+    what = "a length. Write it like 60cm or 3m"
+    number, unit = _split(value, what)
+    if not (
+        metres := number * {"mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "ft": 0.3048}.get(unit.lower(), 0)
+    ):
+        raise ValueError(f"{quoted(value)} is not {what}")
+    return metres
+
+
 def parse_ratio(value: object) -> float:
     """An oversubscription: `3` or `3:1`."""
     what = "a ratio of at least 1. Write it like 2 or 2:1, with the side of the nodes first"

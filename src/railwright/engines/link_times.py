@@ -12,6 +12,9 @@ from railwright.fabric.routing import explaining_cuts, policy
 LinkTimes = NDArray[np.float32]
 """A value per directed link. Single precision halves the memory at a million ranks."""
 
+BACKGROUND_SHARE = 0.5
+"""The most of a link that a steady background gets."""
+
 NO_LABELS = np.empty(0, np.int64)
 
 
@@ -65,5 +68,9 @@ def at_once(first: LinkTimes, second: LinkTimes) -> float:
 
 
 def slowed_by(link_s: LinkTimes, background: LinkTimes) -> float:
-    """How many times longer traffic takes beside a steady background, which gets at most half of a link."""
-    return float((link_s / (1 - np.minimum(background, 0.5))).max() / link_s.max()) if link_s.any() else 1.0
+    """How many times longer traffic takes beside a steady background."""
+    return (
+        float((link_s / (1 - np.minimum(background, BACKGROUND_SHARE))).max() / link_s.max())
+        if link_s.any()
+        else 1.0
+    )

@@ -23,8 +23,9 @@ def build_fabric(cluster: Cluster) -> Fabric:
     """Size and wire the cluster's network. Raises InputError if it cannot be built or is partitioned."""
     progress.report("Wiring the fabric")
     is_listed = cluster.fabric.cables is not None
-    needs_network = cluster.nodes > 1 and cluster.node.nics > 0
-    shape = size_clos(cluster) if needs_network and not is_listed else None
+    needs_network = cluster.planned_nodes > 1 and cluster.node.nics > 0
+    planned = cluster.model_copy(update={"nodes": cluster.planned_nodes})
+    shape = size_clos(planned) if needs_network and not is_listed else None
     labels = PortLabels()
     interiors = build_interiors(cluster, labels)
     if shape:
@@ -40,7 +41,7 @@ def build_fabric(cluster: Cluster) -> Fabric:
         links=links,
         nodes=replace(interiors.nodes, ports_per_nic=wiring.ports_per_nic, port_link=ints(port_link)),
         switches=wiring.switches,
-        names=Names(interiors.groups + wiring.groups, labels.all(), wiring.hosts),
+        names=Names(interiors.groups + wiring.groups, labels.all(), wiring.hosts or cluster.hosts.names),
         switch_counts=wiring.switch_counts,
         shape=shape,
         healthy_bytes_per_s=links.bytes_per_s,
@@ -59,7 +60,7 @@ def build_fabric(cluster: Cluster) -> Fabric:
 
 def _design_notes(cluster: Cluster, shape: Shape | None) -> list[str]:
     node, notes = cluster.node, []
-    if cluster.nodes == 1:
+    if cluster.planned_nodes == 1:
         return ["One node needs no network, so none is built."]
     per_slot = node.nic_speed_bytes_per_s * (max(1, node.nics // node.gpus) if node.has_accelerators else 1)
     if node.nics and per_slot > node.pcie.bytes_per_s:
@@ -68,7 +69,12 @@ def _design_notes(cluster: Cluster, shape: Shape | None) -> list[str]:
             f"less than the {format_speed(per_slot)} of the NICs behind it."
         )
     spec = cluster.fabric
-    if shape and len(shape.tiers) > 1 and spec.planes == 1 and cluster.nodes * node.nics <= spec.switch.ports:
+    if (
+        shape
+        and len(shape.tiers) > 1
+        and spec.planes == 1
+        and cluster.planned_nodes * node.nics <= spec.switch.ports
+    ):
         notes.append("All NICs would fit one switch, with fabric.topology set to single-switch.")
     if spec.planes == 3:
         notes.append("Three planes give each a third of a NIC's speed, which no breakout cable offers.")

@@ -20,6 +20,7 @@ from railwright.fabric.graph import TIER_NAMES, LinkKind, Links, Switches
 from railwright.fabric.interior import Interiors
 from railwright.fabric.names import DeviceGroup, PortLabels
 from railwright.fabric.wiring import Wiring
+from railwright.files.hostlists import natural
 from railwright.files.tables import Table
 
 _NIC_PORT = re.compile(r"nic(\d{1,3})(?:/([0-7]))?", re.IGNORECASE)
@@ -83,6 +84,8 @@ def wire_cables(cluster: Cluster, interiors: Interiors, labels: PortLabels) -> W
     groups = (DeviceGroup("", first_switch, len(switches), listed=tuple(switches)),) if switches else ()
     graph = Switches(first_switch, len(switches), ints([]), ints([]), ints([]))
     notes = tuple(f"The cable list's column {quoted(name)} is ignored." for name in table.ignored_columns)
+    if len(notes) > 2:
+        notes = (f"The cable list's columns {', '.join(map(quoted, table.ignored_columns))} are ignored.",)
     if unused := np.count_nonzero((port_link < 0).all(axis=1)):
         notes += (f"{unused:,} of the {len(port_link):,} NICs have no cable; their ranks share the others.",)
     return Wiring([links], graph, dict(counts), groups, ports_per_nic, ints(port_link), tuple(hosts), notes)
@@ -135,11 +138,6 @@ def _printable(name: str) -> str:
 
 
 def _numbered(names: set[str]) -> dict[str, int]:
-    def natural(name: str) -> tuple[list[str], str]:
-        return [
-            part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())
-        ], name
-
     return {name: number for number, name in enumerate(sorted(names, key=natural))}
 
 

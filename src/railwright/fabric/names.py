@@ -28,10 +28,10 @@ class Names:
     groups: tuple[DeviceGroup, ...]
     ports: tuple[str, ...]
     hosts: tuple[str, ...] = ()
-    """From a cable list. Otherwise hosts are node0, node1 and so on."""
+    """From a cable list or the file. Otherwise hosts are node0, node1 and so on."""
 
     def host(self, node: int) -> str:
-        return self.hosts[node] if self.hosts else f"node{node}"
+        return self.hosts[node] if node < len(self.hosts) else f"node{node}"
 
     def device(self, device: int) -> str:
         group = self.groups[bisect_right(self.groups, device, key=lambda group: group.first) - 1]

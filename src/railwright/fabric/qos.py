@@ -1,21 +1,37 @@
 """The QoS plan: every class, threshold and buffer of a fabric, with the defaults worked out."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from railwright.arrays import Floats, floats
+from railwright.cluster.hardware import Chip
 from railwright.cluster.model import Cluster
 from railwright.cluster.qos import Ecn, Marking
 from railwright.cluster.units import format_size, plural
 from railwright.errors import InputError, Problem
 from railwright.fabric.graph import Fabric
+from railwright.fabric.physical.cabling import cable_network
+from railwright.fabric.physical.equipment import Equipment
+from railwright.fabric.physical.racks import lay_floor
 
-TRAINING, CNP, DEFAULT = "training", "cnp", "default"
+TRAINING, CNP, DEFAULT, CONTROL, STORAGE = "training", "cnp", "default", "control", "storage"
 
 # Assumed where the file gives no buffer: about what merchant switches have for their capacity.
 _LEAST_BUFFER_BYTES = 64 << 20
 _BUFFER_S = (1 << 20) / 50e9
+_CELL_BYTES = {
+    "generic": 0,
+    "spectrum": 96,
+    "spectrum-2": 144,
+    "spectrum-3": 144,
+    "spectrum-4": 192,
+    "spectrum-5": 192,
+}
+# By Gb/s: how long a peer may take to stop, in units of 512 bit times.
+_RESPONSE_QUANTA = {25: 80, 100: 394, 200: 453, 400: 905}
+_MAC_PHY_BYTES = 819.2
 
 
 @dataclass(frozen=True)
@@ -66,10 +82,13 @@ def plan_qos(fabric: Fabric) -> QosPlan:
     # On its way when a pause is decided: a round trip of the link, the packet that crossed the threshold,
     # one ahead of the pause frame, the frame itself and the packet that the sender has begun.
     needed = np.ceil(2 * fabric.links.latency_s[network] * speed) + 4 * packet_bytes + 256
+    usual = needed
+    if spec.switch.chip and not uses_credits and len(speed):
+        usual = np.maximum(needed, chip_headroom_bytes(fabric, spec.switch.chip, _cable_lengths_m(fabric)))
     if uses_credits:
         key, given, usual = "credits", qos.credits_bytes, 2 * needed
     else:
-        key, given, usual = "pfc.headroom", qos.pfc.headroom_bytes, needed
+        key, given = "pfc.headroom", qos.pfc.headroom_bytes
     headroom = floats(usual if given is None else np.full(len(speed), given))
 
     lossless = sum(each.lossless for each in classes)
@@ -103,6 +122,34 @@ def plan_qos(fabric: Fabric) -> QosPlan:
     )
 
 
+def chip_headroom_bytes(fabric: Fabric, chip: Chip, length_m: Floats) -> Floats:
+    """Per link of the network, by SONiC's sum for Spectrum (sonic-swss, cfgmgr/buffer_headroom_mellanox.lua).
+
+    A generic chip is taken to waste none of its cells, which holds for RoCE's large packets.
+    """
+    gbps, mtu_bytes = (
+        fabric.healthy_bytes_per_s[fabric.first_network_link :] * 8e-9,
+        port_mtu_bytes(fabric.cluster),
+    )
+    cell_bytes = _CELL_BYTES[chip]
+    occupancy = 1 if not cell_bytes else math.ceil(cell_bytes / 64) if cell_bytes > 128 else 2
+    cable_bytes = 2 * length_m * gbps * 1e9 / (8 * 1.98e8)
+    response_bytes = 64 * np.interp(gbps, list(_RESPONSE_QUANTA), list(_RESPONSE_QUANTA.values()))
+    tile_bytes = 15 * gbps * (cell_bytes == 192)
+    in_flight = mtu_bytes + cable_bytes + _MAC_PHY_BYTES + response_bytes + tile_bytes
+    return floats(np.ceil((fabric.cluster.fabric.payload_bytes + in_flight * occupancy) / 1024) * 1024)
+
+
+def port_mtu_bytes(cluster: Cluster) -> int:
+    """Of a switch port: the usual jumbo size, which is above that of the hosts."""
+    return max(9100, cluster.fabric.payload_bytes + 200)
+
+
+def _cable_lengths_m(fabric: Fabric) -> Floats:
+    equipment = Equipment(fabric)
+    return cable_network(equipment, lay_floor(equipment), equipment.networks[0]).length_m
+
+
 def _classes(cluster: Cluster) -> tuple[ClassPlan, ...]:
     qos = cluster.fabric.qos
     usual = ClassPlan(TRAINING, 3, 26, True, False, 1.0, "ecn", qos.ecn, qos.alpha)
@@ -112,6 +159,13 @@ def _classes(cluster: Cluster) -> tuple[ClassPlan, ...]:
         CNP: replace(usual, name=CNP, priority=6, dscp=48, lossless=False, strict=True, marking="none"),
         DEFAULT: replace(usual, name=DEFAULT, priority=0, dscp=0, lossless=False, marking="none"),
     }
+    # These two give way to a class of the file's own.
+    optional = [replace(classes[CNP], name=CONTROL, priority=7, dscp=56)]
+    optional += [replace(usual, name=STORAGE, priority=4, dscp=32)] * (cluster.storage.network == "shared")
+    for each in optional:
+        others = [spec for name, spec in qos.classes.items() if name != each.name]
+        if not any(spec.priority == each.priority or spec.dscp == each.dscp for spec in others):
+            classes[each.name] = each
     problems: list[Problem] = []
     for name, spec in qos.classes.items():
         given = {key: value for key, value in spec if value is not None}

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from railwright.arrays import Ints, count_to
+import numpy as np
+
+from railwright.arrays import Ints
 from railwright.cluster.job import VALUE_BYTES
 from railwright.cluster.language_model import Model
 from railwright.cluster.model import Cluster
@@ -14,7 +16,7 @@ from railwright.fabric.graph import Fabric
 from railwright.libraries.groups import Call, Groups, fabric_assumptions
 from railwright.workloads import shapes
 from railwright.workloads.hardware import peaks
-from railwright.workloads.placement import place, ranks_on
+from railwright.workloads.placement import place, ranks_on, zone_of_nodes
 from railwright.workloads.shapes import Part
 from railwright.workloads.training.constants import fitted_constants
 from railwright.workloads.training.split import divisors
@@ -63,57 +65,42 @@ class _Service:
     ep: int
 
 
+@dataclass(frozen=True)
+class _Handover:
+    """Of one prompt's cache. Pieces follow one another closely, so all take as long as the whole."""
+
+    whole: Call
+    piece: Call
+    pieces: int
+
+
+Calls = dict[str, tuple[int, Call]]
+"""By kind: how many there are in one pass through the model, and one of them."""
+
+
 def simulate_inference(fabric: Fabric, *, seed: int = 0) -> InferenceResults:
     """Time one request to the cluster's `inference` service, while every replica is busy with others."""
     service = _service(fabric.cluster)
-    spec, model, tp = service.spec, service.model, service.tp
-    prefill, decode, notes = _pools(service, seed)
-    groups: list[Groups] = []
-    phases = {
-        "prefill": _calls(service, fabric, prefill, spec.prompt_tokens, seed, groups),
-        "decode": _calls(service, fabric, decode, spec.batch, seed, groups),
-    }
-    parts_s = {
-        phase: {"compute": compute_s, "tensor": 0.0, "expert": 0.0}
-        for phase, compute_s in zip(phases, _compute_s(service), strict=True)
-    }
-    kv_bytes = _kv_bytes(service, spec.prompt_tokens)
-    pieces, handover = model.layers if spec.kv_transfer == "layerwise" else 1, None
-    if prefill is not decode:
-        senders, receivers = prefill.reshape(-1, tp), decode.reshape(-1, tp)
-        partners = receivers[count_to(len(senders)).astype(int) * len(receivers) // len(senders)]
-        groups.append(Groups(fabric, _pairs(senders, partners), seed=seed))
-        handover = groups[-1].call("send_recv", kv_bytes / pieces)
-    kv_s = pieces * handover.time_s if handover else 0.0
-    alone_s = parts_s["prefill"]["compute"] + sum(n * call.time_s for n, call in phases["prefill"].values())
-    for phase, calls in phases.items():
-        for kind, (count, call) in calls.items():
-            # A busy prefill pool sends caches for this share of the time, and they cross the same links.
-            shared = (
-                min(1, kv_s / alone_s) * (at_once(call.shares(), handover.shares()) - 1) if handover else 0
-            )
-            parts_s[phase]["tensor" if kind == "tensor" else "expert"] += count * call.time_s * (1 + shared)
-    first_s, each_s = parts_s["prefill"], parts_s["decode"]
-    first_s["kv_cache"] = max(kv_s / pieces, kv_s - sum(first_s.values()) * (1 - 1 / pieces))
+    spec, node, groups = service.spec, fabric.cluster.node, list[Groups]()
+    prefill, decode, notes = _pools(service, fabric, seed)
+    prefilling = _calls(service, fabric, prefill, spec.prompt_tokens, seed, groups)
+    decoding = _calls(service, fabric, decode, spec.batch, seed, groups)
+    handover = None if prefill is decode else _handover(service, fabric, prefill, decode, seed, groups)
+    first_s, each_s = _parts_s(service, prefilling, decoding, handover)
 
-    memory_bytes = _weight_bytes(service, 1) + spec.batch * _kv_bytes(
-        service, spec.prompt_tokens + spec.output_tokens
-    )
-    phases = {
-        "prefill": phases["prefill"],
-        "handover": {"KV cache": (pieces, handover)} if handover else {},
-    } | phases
-    gpus, accelerator = fabric.cluster.node.gpus, fabric.cluster.node.accelerator
+    longest = spec.prompt_tokens + spec.output_tokens
+    memory_bytes = _weight_bytes(service, 1) + spec.batch * _kv_bytes(service, longest)
     if spec.prefill_compute_s is None or spec.decode_compute_s is None:
         notes.append("Compute is a bare roofline, which no measurement backs; see inference.decode_compute.")
     notes.append("Calls do not overlap compute, and no request waits in a queue.")
+    handing = {"KV cache": (handover.pieces, handover.piece)} if handover else {}
     return InferenceResults(
-        model=model.name,
+        model=service.model.name,
         layout={
-            "tp": tp,
+            "tp": service.tp,
             "ep": service.ep,
-            "prefill_nodes": 0 if prefill is decode else len(prefill) // gpus,
-            "decode_nodes": math.ceil(len(decode) / gpus),
+            "prefill_nodes": len(prefill) // node.gpus if handover else 0,
+            "decode_nodes": math.ceil(len(decode) / node.gpus),
             "prompt_tokens": spec.prompt_tokens,
             "batch": spec.batch,
         },
@@ -123,19 +110,40 @@ def simulate_inference(fabric: Fabric, *, seed: int = 0) -> InferenceResults:
         per_token_s=sum(each_s.values()),
         per_token_network_s=sum(each_s.values()) - each_s["compute"],
         per_token_parts_s=each_s,
-        kv_cache_bytes=kv_bytes * tp,
-        kv_transfer_s=kv_s,
+        kv_cache_bytes=_kv_bytes(service, spec.prompt_tokens) * service.tp,
+        kv_transfer_s=handover.whole.time_s if handover else 0.0,
         memory_gib=memory_bytes / 2**30,
-        fits_memory=memory_bytes <= (accelerator.memory_bytes or math.inf),
+        fits_memory=memory_bytes <= (node.accelerator.memory_bytes or math.inf),
         transfers=tuple(
             Transfer(
                 phase, kind, n, c.size_bytes, c.time_s * 1e6, c.bottleneck.limit, c.bottleneck.explanation
             )
-            for phase, calls in phases.items()
+            for phase, calls in (("prefill", prefilling), ("handover", handing), ("decode", decoding))
             for kind, (n, c) in calls.items()
         ),
         assumptions=(*notes, *fabric_assumptions(fabric, groups, seed)),
     )
+
+
+def _parts_s(
+    service: _Service, prefilling: Calls, decoding: Calls, handover: _Handover | None
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Of the first token, and of each after it."""
+    first_s, each_s = ({"compute": time_s, "tensor": 0.0, "expert": 0.0} for time_s in _compute_s(service))
+    alone_s = first_s["compute"] + sum(count * call.time_s for count, call in prefilling.values())
+    for parts_s, calls in ((first_s, prefilling), (each_s, decoding)):
+        for kind, (count, call) in calls.items():
+            time_s = count * call.time_s
+            if handover:
+                # A busy prefill pool sends caches for this share of the time, over the same links.
+                sending = min(1, handover.whole.time_s / alone_s)
+                time_s *= 1 + sending * (at_once(call.shares(), handover.whole.shares()) - 1)
+            parts_s["tensor" if kind == "tensor" else "expert"] += time_s
+    exposed_s = 0.0
+    if handover:
+        head_start_s = sum(first_s.values()) * (1 - 1 / handover.pieces)
+        exposed_s = max(handover.piece.time_s, handover.whole.time_s - head_start_s)
+    return first_s | {"kv_cache": exposed_s}, each_s
 
 
 def _service(cluster: Cluster) -> _Service:
@@ -158,42 +166,55 @@ def _service(cluster: Cluster) -> _Service:
     return _Service(cluster, spec, model, tp, ep)
 
 
-def _pools(service: _Service, seed: int) -> tuple[Ints, Ints, list[str]]:
-    """The ranks that prefill and those that decode, which are one array if all do both."""
+def _pools(service: _Service, fabric: Fabric, seed: int) -> tuple[Ints, Ints, list[str]]:
+    """The ranks that prefill and those that decode, which are one array if all do both.
+
+    Each site has pools of its own, unless the file lists the nodes.
+    """
     cluster, spec = service.cluster, service.spec
     replica, gpus = math.lcm(service.tp, service.ep), cluster.node.gpus
-    count = len(spec.placement) if isinstance(spec.placement, tuple) else cluster.nodes
-    ranks = ranks_on(
-        cluster, place(cluster, "inference", spec.placement, count, 0 * count_to(cluster.nodes), seed)
+    site = zone_of_nodes(fabric, "sites")
+    count, sites = cluster.nodes, int(site.max()) + 1
+    if isinstance(spec.placement, tuple):
+        count, sites = len(spec.placement), 1
+    ranks = ranks_on(cluster, place(cluster, "inference", spec.placement, count, site, seed)).reshape(
+        sites, -1
     )
-    if replica > len(ranks):
-        message = f"one replica takes {replica:,} ranks, and there are {len(ranks):,}"
-        raise cluster.error("inference", message, "Lower tp or ep.")
-    unit, nodes = math.lcm(replica, gpus) // gpus, spec.prefill_nodes
+    if replica > ranks.shape[1]:
+        message = f"one replica takes {replica:,} ranks, and there are {ranks.shape[1]:,}"
+        raise cluster.error("inference", message + " in a site" * (sites > 1), "Lower tp or ep.")
+    unit, nodes = sites * math.lcm(replica, gpus) // gpus, spec.prefill_nodes
     if nodes is None:
-        nodes = max(1, count // 4 // unit) * unit * (count >= 2 * unit)
-    if nodes % unit or nodes * gpus + replica > len(ranks):
+        nodes = max(1, count // 4 // unit) * unit if count >= 2 * unit else 0
+    first = nodes // sites * gpus
+    if nodes % unit or first + replica > ranks.shape[1]:
         remedy = f"Use a multiple of {unit} up to {max(0, count // unit - 1) * unit:,}, or 0 for one pool."
         raise cluster.error("inference.prefill_nodes", "does not leave whole replicas in both pools", remedy)
-    idle = (len(ranks) - nodes * gpus) % replica
-    decode = ranks[nodes * gpus : len(ranks) - idle]
-    notes = [f"Replicas of {replica:,} leave {plural(idle, 'rank')} idle."] * (idle > 0)
-    unused = ["kv_transfer"] * (nodes == 0) + ["expert_load"] * (service.ep == 1)
-    if unused := [f"inference.{key}" for key in unused if key in spec.model_fields_set]:
+    idle = (ranks.shape[1] - first) % replica
+    decode = ranks[:, first : ranks.shape[1] - idle].ravel()
+    notes = [f"Replicas of {replica:,} leave {plural(idle * sites, 'rank')} idle."] if idle else []
+    is_idle = {"kv_transfer": nodes == 0, "expert_load": service.ep == 1}
+    if unused := [f"inference.{key}" for key in is_idle if is_idle[key] and key in spec.model_fields_set]:
         notes.append(f"No effect with the other settings of this service: {', '.join(unused)}.")
-    return ranks[: nodes * gpus] if nodes else decode, decode, notes
+    return ranks[:, :first].ravel() if nodes else decode, decode, notes
 
 
-def _pairs(senders: Ints, receivers: Ints) -> Ints:
-    pairs = senders.repeat(2).reshape(-1, 2)
-    pairs[:, 1] = receivers.reshape(-1)
-    return pairs
+def _handover(
+    service: _Service, fabric: Fabric, prefill: Ints, decode: Ints, seed: int, made: list[Groups]
+) -> _Handover:
+    senders, receivers = prefill.reshape(-1, service.tp), decode.reshape(-1, service.tp)
+    partners = receivers[np.arange(len(senders)) * len(receivers) // len(senders)]
+    made.append(pairs := Groups(fabric, np.stack([senders.ravel(), partners.ravel()], axis=1), seed=seed))
+    size_bytes = _kv_bytes(service, service.spec.prompt_tokens)
+    pieces = service.model.layers if service.spec.kv_transfer == "layerwise" else 1
+    return _Handover(
+        pairs.call("send_recv", size_bytes), pairs.call("send_recv", size_bytes / pieces), pieces
+    )
 
 
 def _calls(
     service: _Service, fabric: Fabric, ranks: Ints, tokens: int, seed: int, made: list[Groups]
-) -> dict[str, tuple[int, Call]]:
-    """For one pass through the model: how many calls of each kind, and one of them."""
+) -> Calls:
     model, calls = service.model, {}
     if service.tp > 1:
         made.append(tensor := Groups(fabric, ranks.reshape(-1, service.tp), seed=seed))
@@ -235,7 +256,11 @@ def _compute_s(service: _Service) -> tuple[float, float]:
     peak, gpu = peaks(cluster, spec.precision, "inference"), fitted_constants().gpu(cluster.node.accelerator)
 
     def pass_s(tokens: int, context: float, cache_bytes: float) -> float:
-        flops = tokens * shapes.forward_flops(model, context) / service.tp
+        expert_flops = (
+            2 * model.expert_layers * model.top_k * shapes.weights_in(shapes.expert_matrices(model))
+        )
+        overload = spec.expert_load - 1 if service.ep > 1 else 0
+        flops = tokens * (shapes.forward_flops(model, context) + overload * expert_flops) / service.tp
         routed = tokens * max(1, service.ep // service.tp)
         used = 1 - (1 - model.top_k / max(1, model.experts)) ** routed
         moved_bytes = _weight_bytes(service, used) + cache_bytes

@@ -90,6 +90,7 @@ def startup_of(paced: Paced) -> StartupResults:
     registrations = {page: _registering(run, page) for page in sorted({*_PAGES, spec.page_bytes})}
     stacks = {name: _stack_cost(paced, name) for name in _STACKS}
     chosen = connections[spec.connection]
+    is_on_tcp = run.fabric.cluster.fabric.transport == "tcp"
     return StartupResults(
         startup_s=chosen.rendezvous_s + chosen.connect_s + registrations[spec.page_bytes].time_s,
         chosen=chosen,
@@ -101,6 +102,7 @@ def startup_of(paced: Paced) -> StartupResults:
         assumptions=(
             "No measurement backs these constants. Each is a key of the `startup` section.",
             f"Without RDMA, traffic is staged in host memory and {spec.cores_per_nic} cores drive each NIC.",
+            *["The file's own transport, tcp, stands for TCP that the NIC offloads."] * is_on_tcp,
         ),
     )
 

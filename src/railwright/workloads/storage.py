@@ -8,7 +8,7 @@ import numpy as np
 
 from railwright.arrays import Ints
 from railwright.cluster.operations import CheckpointMode, TierName
-from railwright.engines.link_times import LinkTimes, transfer_times
+from railwright.engines.link_times import BACKGROUND_SHARE, LinkTimes, transfer_times
 from railwright.engines.wire import payload_efficiency
 from railwright.fabric.graph import Fabric, LinkKind
 from railwright.workloads.placement import ranks_on
@@ -121,7 +121,7 @@ class Stores:
     def saving(self, tier: TierName, mode: CheckpointMode) -> Saving:
         checkpoint = self.spec.checkpoint
         waves = min(checkpoint.waves, len(self.run.nodes)) if mode == "staggered" else 1
-        rate, _ = self._rate(tier, writing=True, waves=waves)
+        rate, _ = self._rate(tier, writing=True, waves=waves, beside_training=mode != "blocking")
         write_s = self._written_bytes(mode) / rate
         if mode == "blocking":
             stall_s = durable_s = max(self.snapshot_s, write_s)
@@ -155,7 +155,9 @@ class Stores:
         )
         return TierSpeed(tier, self.size_bytes / write, write_limit, self.size_bytes / read, read_limit)
 
-    def _rate(self, tier: TierName, *, writing: bool, waves: int = 1) -> tuple[float, str]:
+    def _rate(
+        self, tier: TierName, *, writing: bool, waves: int = 1, beside_training: bool = False
+    ) -> tuple[float, str]:
         """Of the nodes of one wave together, and what limits it."""
         spec, nodes = self.spec, len(self.run.nodes) / waves
         if tier == "local":
@@ -174,6 +176,7 @@ class Stores:
                 nodes * max(1, self.cluster.node.nics) * self.cluster.node.nic_speed_bytes_per_s
             )
             limits["network"] = 1 / max(float(self._link_s(waves).max()), 1 / nics_bytes_per_s)
+            limits["network"] *= BACKGROUND_SHARE if beside_training else 1
         limit = min(limits, key=lambda name: limits[name])
         return limits[limit], limit
 
@@ -218,7 +221,7 @@ class Stores:
         )
         cached = 1.0 if data.tier == "local" else data.cached
         sources = [
-            (self._rate(data.tier, writing=False), 1 - cached),
+            (self._rate(data.tier, writing=False, beside_training=True), 1 - cached),
             (self._rate("local", writing=False), cached),
         ]
         available, limit = min((rate / share, limit) for (rate, limit), share in sources if share)
@@ -236,7 +239,7 @@ class Stores:
             lines.append(
                 "The servers hang from spare ports of distant leaves. Their traffic is paced, "
                 "spread over all "
-                "paths, and takes at most half of a link that training wants."
+                "paths, and takes at most half of a link while training runs."
             )
             keys = {"node_bytes_per_s": "node_speed", "oversubscription": "oversubscription"}
             lines += [
@@ -244,4 +247,6 @@ class Stores:
                 for name, key in keys.items()
                 if name in spec.model_fields_set
             ]
+        if spec.data.tier == "local" and spec.data.cached:
+            lines.append("storage.data.cached has no effect, since all data is local.")
         return tuple(lines)

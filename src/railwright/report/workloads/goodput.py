@@ -3,6 +3,7 @@
 from railwright.cluster.units import format_period, plural
 from railwright.report.workloads.parts import Section, Table, count, slowdown
 from railwright.workloads.goodput.blast import Blast
+from railwright.workloads.goodput.checkpoints import LONGEST_S
 from railwright.workloads.goodput.simulate import GoodputResults
 from railwright.workloads.goodput.trial import Outcome
 
@@ -24,8 +25,10 @@ _CADENCES = {
 
 
 def _every(outcome: Outcome) -> str:
-    local = f", local {format_period(outcome.local_interval_s)}" if outcome.local_interval_s else ""
-    return format_period(outcome.interval_s) + local
+    every = format_period(outcome.interval_s) + " or more" * (outcome.interval_s >= LONGEST_S)
+    if outcome.local_interval_s and outcome.local_interval_s < outcome.interval_s:
+        return f"{every}, locally {format_period(outcome.local_interval_s)}"
+    return every
 
 
 def _effect(blast: Blast) -> str:
@@ -67,10 +70,11 @@ def section(r: GoodputResults) -> Section:
     return Section(
         title=f"Goodput over {format_period(r.duration_s)}",
         lines=[
-            f"{r.goodput:.1%} of the time is useful{spread}: {count(r.useful_gpu_hours)} GPU hours.",
+            f"{r.goodput:.1%} of the time is useful{spread}: "
+            f"{count(r.useful_gpu_hours)} GPU hours{', spares included' * bool(chosen.spares)}.",
             f"A failure stops the job every {format_period(r.mtbf_s)}. "
             f"It recovers by {chosen.recovery}{with_spares}, "
-            f"and checkpoints every {_every(chosen)}.",
+            f"and does best with a checkpoint every {_every(chosen)}.",
             *(
                 f"With {plural(p.planes, 'plane')}, the network stops it {p.network_stops:,.2f} "
                 f"times, and goodput is {p.goodput:.1%}."

@@ -43,7 +43,11 @@ def section(r: InferenceResults) -> Section:
             f"tokens, in batches of {layout['batch']:,}.",
             f"The first token takes {first}, and each after it {each}.",
         ],
-        figures={"First token": first, "Each token": each},
+        figures={
+            "Served with": f"tp {layout['tp']}, ep {layout['ep']}",
+            "First token": first,
+            "Each token": each,
+        },
         tables=[table for table in tables if table.rows],
         alarms=[
             f"A rank would hold {r.memory_gib:,.0f} GiB, which does not fit. "

@@ -18,7 +18,7 @@ SPENT = {
     "kv_cache": "KV cache",
     "bubble": "Pipeline bubble",
     "stragglers": "Stragglers",
-    "optimizer": "Optimiser",
+    "optimizer": "Optimizer",
 }
 
 

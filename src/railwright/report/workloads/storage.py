@@ -26,7 +26,10 @@ def section(r: StorageResults) -> Section:
             f"Data loading needs {speed(data.needed_bytes_per_s)}, "
             f"and can have {speed(data.available_bytes_per_s)} (the {data.limit}).",
         ],
-        figures={"Checkpoint stall": format_period(saving.stall_s)},
+        figures={
+            "Checkpoint stall": format_period(saving.stall_s),
+            "Step, with data loading": slowdown(data.slowdown),
+        },
         tables=[
             Table(
                 [

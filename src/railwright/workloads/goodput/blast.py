@@ -29,6 +29,8 @@ class Blast:
     nodes_cut_off: int
     slowdown: float | None
     """While the part is out. 0.1 is 10% longer. None if the job stops."""
+    nodes_attached: int = 0
+    """Those whose own links it ends: for a leaf and for a NIC's link."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Reach:
     gpus_cut_off: Longs
     nodes_cut_off: Longs
     is_leaf: Flags
+    nodes_attached: Longs
     nic_links: Longs
     """The job's live links at its NICs; `is_sole` says which are a rank's only one."""
     is_sole: Flags
@@ -74,8 +77,16 @@ def reach_of(run: Run) -> Reach:
     else:
         behind[:-1][~is_leaf] = run.split.ranks
     nodes_cut = np.bincount(np.unique(np.concatenate(cut_nodes)) // len(ports), minlength=switches.count)
+    pairs = np.unique(leaves.reshape(len(ports), -1) * len(ports) + np.arange(len(ports))[:, None])
+    attached = np.bincount(pairs // len(ports), minlength=switches.count)
     return Reach(
-        behind[:-1].round(), cut[:-1].astype(np.int64), nodes_cut, is_leaf, ports[is_live] // 2, sole[is_live]
+        behind[:-1].round(),
+        cut[:-1].astype(np.int64),
+        nodes_cut,
+        is_leaf,
+        attached,
+        ports[is_live] // 2,
+        sole[is_live],
     )
 
 
@@ -94,12 +105,17 @@ def blasts(paced: Paced, reach: Reach) -> list[Blast]:
         if len(used := np.flatnonzero(is_one & (reach.gpus_behind > 0))):
             worst = used[np.lexsort((-reach.gpus_behind[used], -reach.gpus_cut_off[used]))[0]]
             device = switches.first + int(worst)
-            sizes = (
-                int(reach.gpus_behind[worst]),
-                int(reach.gpus_cut_off[worst]),
-                int(reach.nodes_cut_off[worst]),
+            blast = Blast(
+                part=f"{role} switch",
+                is_switch=True,
+                count=len(used),
+                example=fabric.names.device(device),
+                gpus_behind=int(reach.gpus_behind[worst]),
+                gpus_cut_off=int(reach.gpus_cut_off[worst]),
+                nodes_cut_off=int(reach.nodes_cut_off[worst]),
+                slowdown=None,
+                nodes_attached=int(reach.nodes_attached[worst]),
             )
-            blast = Blast(f"{role} switch", True, len(used), fabric.names.device(device), *sizes, None)
             found.append(_without(paced, blast, np.flatnonzero((links.a == device) | (links.b == device))))
 
     behind = np.concatenate([np.zeros(switches.first), reach.gpus_behind])
@@ -115,16 +131,16 @@ def blasts(paced: Paced, reach: Reach) -> list[Blast]:
             stops = False
         if len(used):
             gpus = ranks_per_nic if kind == LinkKind.NODE_LEAF else int(behind[links.a[used[0]]])
-            name = fabric.link_ends(2 * int(used[0]))[0]
             blast = Blast(
-                f"{link_title(fabric, kind)} link",
-                False,
-                len(used),
-                name,
-                gpus,
-                gpus * stops,
-                int(stops),
-                None,
+                part=f"{link_title(fabric, kind)} link",
+                is_switch=False,
+                count=len(used),
+                example=fabric.link_ends(2 * int(used[0]))[0],
+                gpus_behind=gpus,
+                gpus_cut_off=gpus if stops else 0,
+                nodes_cut_off=int(stops),
+                slowdown=None,
+                nodes_attached=int(kind == LinkKind.NODE_LEAF),
             )
             found.append(_without(paced, blast, used[:1]))
     return found

@@ -8,7 +8,7 @@ import numpy as np
 from railwright.arrays import Floats, floats
 from railwright.workloads.goodput.failures import Stretches
 
-_LONGEST_S = 86400.0
+LONGEST_S = 86400.0
 _INTERVALS = 96
 _MULTIPLES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
 
@@ -76,7 +76,7 @@ def best_cadence(stretches: Stretches, step_s: float, first: Level, second: Leve
         return Cadence(first, interval_s, second, max(multiple, least))
 
     shortest_s = max(step_s, first.lag_s)
-    intervals_s = np.geomspace(shortest_s, max(shortest_s, _LONGEST_S), _INTERVALS).tolist()
+    intervals_s = np.geomspace(shortest_s, max(shortest_s, LONGEST_S), _INTERVALS).tolist()
     if second is None:
         return best([Cadence(first, interval_s) for interval_s in intervals_s])
     coarse = best(

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from railwright.arrays import Flags, Floats, Longs, floats
 from railwright.cluster.operations import Recovery, Reliability
 
 DOWNTIME = ("detection", "repair", "restart")
-
-_Key = TypeVar("_Key", int, float)
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,9 @@ class Hazard:
     nodes: int
     """Those that it takes out. With none the job goes on, at `speed`."""
     speed: float = 1.0
+    slowed_nodes: int = 0
+    """Those that the job could give up, to be rid of the slowness."""
+    in_network: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,21 @@ class Failure:
 class Policy:
     recovery: Recovery
     nodes: int
-    replicas: int
+    replica_of_node: list[int]
+    """In the order in which the nodes are cabled."""
     spares: int
     step_s: float
     restore_s: tuple[float, float]
     """After a mild failure, and after a severe one."""
     stops_per_s: float
+
+    @cached_property
+    def replicas(self) -> int:
+        return max(self.replica_of_node) + 1
+
+    def replicas_on(self, place: float, nodes: int) -> set[int]:
+        first = int(place * self.nodes) // nodes * nodes
+        return set(self.replica_of_node[first : first + nodes])
 
 
 @dataclass(frozen=True)
@@ -79,12 +89,16 @@ def draw(hazards: list[Hazard], spec: Reliability, histories: int, seed: int) ->
     return [sorted(failures, key=lambda failure: failure.time_s) for failures in found]
 
 
-def best_spares(nodes: int, mean_out: float) -> int:
+def best_spares(hazards: list[Hazard], nodes: int, repair_s: float) -> int:
     """Spares idle; without enough of them the whole job does. The nodes under repair are a Poisson count."""
+    mean_out = repair_s * sum(h.per_s for h in hazards if (h.nodes or h.slowed_nodes * (h.speed < 0.95)) == 1)
     counts = np.arange(math.ceil(mean_out + 10 * math.sqrt(mean_out)) + 10)
     log_factorials = np.cumsum(np.log(np.maximum(1, counts)))
     enough = np.exp(counts * math.log(max(mean_out, 1e-300)) - mean_out - log_factorials).cumsum()
-    return int(np.argmax(enough * nodes / (nodes + counts)))
+    spares = int(np.argmax(enough * nodes / (nodes + counts)))
+    # A whole leaf's worth pays if the job would otherwise wait for a larger share of the time.
+    leaves = [h.nodes for h in hazards if h.nodes > 1 and h.per_s * repair_s > (h.nodes - spares) / nodes]
+    return max([spares, *(count + round(mean_out) for count in leaves)])
 
 
 def live_through(histories: list[list[Failure]], policy: Policy, spec: Reliability) -> Stretches:
@@ -121,42 +135,45 @@ class _Job:
     work_s: float = 0.0
     stretches: list[tuple[float, float, bool]] = field(default_factory=list)
     down_s: list[float] = field(default_factory=lambda: [0.0] * len(DOWNTIME))
-    repairs: list[tuple[float, int, float]] = field(default_factory=list)
-    """A heap: when, and which replica; or -1, and the speed that ends then."""
-    speeds: Counter[float] = field(default_factory=Counter)
+    repairs: list[tuple[float, int]] = field(default_factory=list)
+    """A heap: when, and in which replica."""
+    slow: list[tuple[float, float]] = field(default_factory=list)
+    """A heap: until when, and at what speed."""
     broken: Counter[int] = field(default_factory=Counter)
     """By replica, its parts under repair."""
     absent: int = 0
     """Replicas that the running job does without."""
 
     def run_until(self, time_s: float) -> None:
-        while self.repairs and self.repairs[0][0] <= time_s:
-            at_s, replica, speed = heapq.heappop(self.repairs)
+        while (
+            at_s := min((heap[0][0] for heap in (self.repairs, self.slow) if heap), default=math.inf)
+        ) <= time_s:
             self._advance(at_s)
-            if replica < 0:
-                _take_one(self.speeds, speed)
-            elif _take_one(self.broken, replica):
+            if self.slow and self.slow[0][0] == at_s:
+                heapq.heappop(self.slow)
+                continue
+            _, replica = heapq.heappop(self.repairs)
+            self.broken[replica] -= 1
+            if not self.broken[replica]:
+                del self.broken[replica]
                 self._rejoin()
         self._advance(time_s)
 
     def suffer(self, failure: Failure) -> None:
         spec, policy, hazard = self.spec, self.policy, failure.hazard
         back_s = self.now_s + spec.repair_s
-        if not hazard.nodes:
-            self.speeds[hazard.speed] += 1
-            heapq.heappush(self.repairs, (back_s, -1, hazard.speed))
+        if not hazard.nodes and not self._should_evict(failure):
+            heapq.heappush(self.slow, (back_s, hazard.speed))
             return
+        nodes = hazard.nodes or hazard.slowed_nodes
         if policy.recovery in ("restart", "spares"):
-            ready_s = max(heapq.heappushpop(self.spare_at_s, back_s) for _ in range(hazard.nodes))
+            ready_s = max(heapq.heappushpop(self.spare_at_s, back_s) for _ in range(nodes))
         else:
-            back_s += spec.restart_s * (policy.recovery == "drop-replica")  # it starts up beside the others
-            first, hit = (
-                int(failure.place * policy.replicas),
-                -(-hazard.nodes * policy.replicas // policy.nodes),
-            )
-            for replica in range(first, first + hit):
-                self.broken[replica % policy.replicas] += 1
-                heapq.heappush(self.repairs, (back_s, replica % policy.replicas, 0.0))
+            if policy.recovery == "drop-replica":
+                back_s += spec.restart_s  # it starts up beside the others
+            for replica in policy.replicas_on(failure.place, nodes):
+                self.broken[replica] += 1
+                heapq.heappush(self.repairs, (back_s, replica))
             self.absent = len(self.broken)
             ready_s = self._first_whole_s() if self.absent == policy.replicas else self.now_s
             if policy.recovery == "drop-replica" and self.absent < policy.replicas:
@@ -166,12 +183,27 @@ class _Job:
         waiting_s = max(0, ready_s - self.now_s - spec.detection_s)
         self._stall(spec.detection_s, waiting_s, spec.restart_s + policy.restore_s[failure.is_severe])
 
+    def _should_evict(self, failure: Failure) -> bool:
+        """Whether giving up the slowed nodes costs less than running slowly until the repair."""
+        spec, policy, nodes = self.spec, self.policy, failure.hazard.slowed_nodes
+        if not nodes:
+            return False
+        cost_s = spec.detection_s + (
+            spec.reconfigure_s if policy.recovery == "drop-replica" else spec.restart_s
+        )
+        if policy.recovery in ("restart", "spares"):
+            ready_s = heapq.nsmallest(nodes, [*self.spare_at_s, math.inf])[-1]
+            cost_s += max(0, ready_s - self.now_s)
+        else:
+            cost_s += spec.repair_s * len(policy.replicas_on(failure.place, nodes)) / policy.replicas
+        return cost_s < spec.repair_s * (1 - failure.hazard.speed)
+
     def end_stretch(self, is_severe: bool) -> None:
         self.stretches.append((self.up_s, self.work_s, is_severe))
         self.up_s = self.work_s = 0.0
 
     def _first_whole_s(self) -> float:
-        last_s = {replica: at_s for at_s, replica, _ in sorted(self.repairs) if replica >= 0}
+        last_s = {replica: at_s for at_s, replica in sorted(self.repairs)}
         return min(last_s.values())
 
     def _rejoin(self) -> None:
@@ -187,7 +219,8 @@ class _Job:
     def _advance(self, time_s: float) -> None:
         if (running_s := time_s - max(self.now_s, self.resumes_s)) > 0:
             self.up_s += running_s
-            self.work_s += running_s * min(self.speeds, default=1) * (1 - self.absent / self.policy.replicas)
+            speed = min((speed for _, speed in self.slow), default=1)
+            self.work_s += running_s * speed * (1 - self.absent / self.policy.replicas)
         self.now_s = time_s
 
     def _stall(self, *waits_s: float) -> None:
@@ -200,11 +233,3 @@ class _Job:
                 for so_far, wait_s in zip(self.down_s, waits_s, strict=True)
             ]
         self.resumes_s = max(self.resumes_s, self.now_s + total_s)
-
-
-def _take_one(counts: Counter[_Key], key: _Key) -> bool:
-    """Returns whether it was the last."""
-    counts[key] -= 1
-    if is_last := not counts[key]:
-        del counts[key]
-    return is_last

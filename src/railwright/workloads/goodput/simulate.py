@@ -97,6 +97,9 @@ def _assumptions(trial: Trial) -> list[str]:
         "rates are those that Meta and Alibaba published; the times to detect, "
         "restart and repair are assumed.",
         "A rank that loses its last link stops the job. One with a link left fails over to it at once.",
+        "A node that slows the job is given up if that costs less. "
+        "Spares are held beside the job's own nodes.",
+        "Steps are those of `simulate training`, which never waits for data.",
         "A shrunken job is taken to slow in proportion to the replicas that it lacks.",
     ]
     if cluster.storage.checkpoint.tier == "local":

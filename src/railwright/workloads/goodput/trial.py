@@ -79,7 +79,8 @@ class Trial:
 
     def _hazard(self, blast: Blast) -> Hazard:
         per_s = blast.count / (self.spec.switch_mtbf_s if blast.is_switch else self.spec.link_mtbf_s)
-        return Hazard(blast.part, per_s, blast.nodes_cut_off, 1 / (1 + (blast.slowdown or 0)))
+        speed = 1 / (1 + (blast.slowdown or 0))
+        return Hazard(blast.part, per_s, blast.nodes_cut_off, speed, blast.nodes_attached, in_network=True)
 
     def replicas(self, recovery: Recovery) -> int:
         """The parts of the job that can each go on without the others."""
@@ -88,6 +89,14 @@ class Trial:
         if recovery == "drop-replica" and run.job.sharding != "none":
             replicas = s.dp // run.shard_group
         return min(replicas, len(run.nodes))
+
+    def _replica_of_node(self, recovery: Recovery) -> list[int]:
+        run, grid = self.run, self.run.grid
+        of_rank = np.zeros(run.fabric.ranks, np.int64)
+        of_rank[grid] = np.arange(run.split.dp).reshape(len(grid), 1, -1, 1, 1)
+        first_ranks = np.sort(run.nodes) * run.fabric.cluster.node.gpus
+        replicas = of_rank[first_ranks] * self.replicas(recovery) // run.split.dp
+        return list(np.unique(replicas, return_inverse=True)[1].tolist())
 
     def lacks(self, recovery: Recovery) -> str:
         if recovery in ("restart", "spares") or self.replicas(recovery) > 1:
@@ -118,7 +127,10 @@ class Trial:
         return found | ({"two_levels": self._best(recovery, True)} if self.spec.local_checkpoints else {})
 
     def planes(self, outcome: Outcome) -> Planes:
-        stops = sum(hazard.per_s for hazard in self.hazards[2:] if hazard.nodes) * self.spec.duration_s
+        stops = (
+            sum(hazard.per_s for hazard in self.hazards if hazard.in_network and hazard.nodes)
+            * self.spec.duration_s
+        )
         return Planes(
             self.run.fabric.cluster.fabric.planes,
             self.paced.step_s,
@@ -152,12 +164,16 @@ class Trial:
         progress.report(f"Living through failures: {recovery}")
         spec, nodes, spares = self.spec, len(self.run.nodes), 0
         if recovery == "spares":
-            spares = (
-                best_spares(nodes, self.stops_per_s * spec.repair_s) if spec.spares is None else spec.spares
-            )
+            spares = best_spares(self.hazards, nodes, spec.repair_s) if spec.spares is None else spec.spares
         restore_s = (self.local if local else self.remote).restore_s, self.remote.restore_s
         policy = Policy(
-            recovery, nodes, self.replicas(recovery), spares, self.paced.step_s, restore_s, self.stops_per_s
+            recovery,
+            nodes,
+            self._replica_of_node(recovery),
+            spares,
+            self.paced.step_s,
+            restore_s,
+            self.stops_per_s,
         )
         return policy, live_through(self.histories, policy, spec)
 

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from railwright.libraries.groups import fabric_assumptions
+from railwright.workloads.hardware import clock_share
+from railwright.workloads.placement import zone_of_nodes
 from railwright.workloads.training.traffic import Traffic
 
 # The pairs of architecture and software that published runs cover.
@@ -39,6 +43,8 @@ def _about_layout(traffic: Traffic) -> Iterator[str]:
     run, job, node = traffic.run, traffic.run.job, traffic.run.fabric.cluster.node
     if job.global_batch is None:
         yield f"job.global_batch is not set, so it is {run.split.global_batch:,} sequences."
+    if job.sharding == "fsdp" and run.split.pp > 1:
+        yield "In a pipeline FSDP keeps a stage's weights for the whole step, and so acts as zero1."
     if job.model.expert_layers and job.expert_load == 1:
         yield "Tokens are spread evenly over the experts; see job.expert_load."
     for name, size in (("Tensor", run.split.tp), ("Expert", run.split.ep)):
@@ -59,7 +65,11 @@ def _idle_settings(traffic: Traffic) -> dict[str, bool]:
     is_alone = len(run.grid) == 1 and not job.sync.partners
     return {
         "expert_load": job.expert_load > 1 and s.ep == 1,
-        "power_cap": bool(job.power_cap_w and job.profile),
+        "power_cap": bool(
+            job.power_cap_w and (job.profile or clock_share(run.fabric.cluster, job.power_cap_w) == 1)
+        ),
+        "sync.method": "method" in sync
+        and np.ptp(zone_of_nodes(run.fabric, job.sync.between)[run.nodes]) == 0,
         "parallel.schedule": job.parallel.schedule == "gpipe" and s.micro_batches == 1,
         "parallel.sequence": job.parallel.sequence is not None and s.tp == 1,
         "parallel.shard_group": job.parallel.shard_group is not None and job.sharding == "none",

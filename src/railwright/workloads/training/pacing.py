@@ -63,12 +63,18 @@ def pace(run: Run) -> Paced:
         [sum(spent_s.values()), *(p.step_s for p in partners)],
     )
     size_bytes = (
-        shapes.parameters(run.job.model) * VALUE_BYTES[run.job.gradients.precision] / sync.compression
+        shapes.parameters(run.job.model)
+        * max(VALUE_BYTES[each.job.gradients.precision] for each in runs)
+        / sync.compression
     )
     leg, leg_s = max(bridge_s(runs, sync.bridge, size_bytes).items(), key=lambda item: item[1])
     spent_s["stragglers"] += max(times_s) - times_s[0]
     spent_s["sync"] += _wait_s(sync, max(times_s), sync_s + leg_s)
     notes = [f"One exchange over the bridge takes {format_time(leg_s)}, limited by the {leg}."]
+    if (fewest := min(len(each.nodes) for each in runs)) < sync.bridge.hosts:
+        notes.append(
+            f"The bridge has {fewest} hosts on each side, since the smallest sub-cluster has no more."
+        )
     for partner in partners:
         name = partner.traffic.run.fabric.cluster.name
         notes += [

@@ -7,6 +7,7 @@ import numpy as np
 
 from railwright.arrays import Floats, Ints
 from railwright.cluster.job import Job
+from railwright.cluster.units import plural
 from railwright.engines.link_times import LinkTimes
 from railwright.fabric.graph import Fabric
 from railwright.libraries.groups import Groups
@@ -121,6 +122,10 @@ def lay_out(fabric: Fabric, seed: int = 0, background: LinkTimes | None = None) 
     nodes = place(cluster, "job", job.placement, count, zone, seed)
     zones = 1 if job.sync.method == "pipeline" else _equal_zones(fabric, job, zone[nodes])
     split = split_job(cluster, job, count * cluster.node.gpus, zones)
+
+    if job.sync.method == "pipeline" and split.pp % (spanned := len(np.unique(zone[nodes]))):
+        message = f"{plural(split.pp, 'stage')} cannot be shared among {spanned} {job.sync.between}"
+        raise cluster.error("job.sync.method", message, f"Make job.parallel.pp a multiple of {spanned}.")
 
     ranks, inner = ranks_on(cluster, nodes), (split.cp, split.tp)
     if job.parallel.order == "tp-cp-pp-dp" and job.sync.method != "pipeline":

@@ -70,7 +70,12 @@ def mistakes(job: Job, s: Split) -> Iterator[tuple[str, str]]:
     if job.seq_len % s.cp:
         yield "parallel.cp", f"{s.cp} does not divide a sequence of {job.seq_len:,}"
     if max(1, model.experts) % s.ep:
-        yield "parallel.ep", f"{s.ep} does not divide the model's {model.experts} experts"
+        yield (
+            "parallel.ep",
+            f"{s.ep} does not divide the model's {model.experts} experts"
+            if model.experts
+            else "the model has no experts",
+        )
     if s.chunks > model.layers + 2:
         yield "parallel.pp", f"{s.chunks:,} stages are too many for {model.layers} layers"
     if s.virtual_stages > 1 and s.pp == 1:
@@ -89,7 +94,8 @@ def mistakes(job: Job, s: Split) -> Iterator[tuple[str, str]]:
     if replicas % (shard_group := job.parallel.shard_group or replicas):
         yield "parallel.shard_group", f"{shard_group:,} does not divide {replicas:,} replicas"
     elif (stage := shard_group * s.cp * s.tp) % s.ep:
-        yield "parallel.ep", f"{s.ep} does not divide the {stage:,} ranks that share a stage"
+        within = "shard_group" if job.parallel.shard_group else "stage"
+        yield "parallel.ep", f"{s.ep} does not divide the {stage:,} ranks of one {within}"
     if s.global_batch % (s.dp * s.micro_batch):
         each = f"{s.dp:,} replicas in micro-batches of {s.micro_batch}"
         yield "global_batch", f"{s.global_batch:,} sequences do not divide among {each}"
@@ -116,7 +122,15 @@ def nearest_splits(job: Job, split: Split, count: int = 3) -> list[Split]:
     ]
     ordered = sorted(product(*near), key=lambda values: (sum(map(distance, _CHOICES, values)), values))
     tried = (replace(split, **dict(zip(_CHOICES, values, strict=True))) for values in ordered)
-    return [each for each in tried if _is_valid(job, each)][:count]
+    found: list[tuple[Split, set[tuple[str, int]]]] = []
+    for each in (each for each in tried if _is_valid(job, each)):
+        changes = {
+            (name, getattr(each, name)) for name in _CHOICES if getattr(each, name) != getattr(split, name)
+        }
+        # One that only adds to an earlier one is no news.
+        if len(found) < count and not any(earlier <= changes for _, earlier in found):
+            found.append((each, changes))
+    return [each for each, _ in found]
 
 
 def _is_valid(job: Job, split: Split) -> bool:
@@ -134,6 +148,14 @@ def _remedy(cluster: Cluster, job: Job, split: Split) -> str:
         below = split.global_batch // step * step
         batches = [n for n in (below, below + step) if n and _is_valid(job, replace(split, given_batch=n))]
         options += [f"global_batch: {batch}" for batch in batches]
+    if given := job.parallel.shard_group:
+        for size in sorted(
+            divisors(max(1, split.dp // split.zones)), key=lambda size: abs(math.log(size / given))
+        )[:2]:
+            regrouped = job.model_copy(
+                update={"parallel": job.parallel.model_copy(update={"shard_group": size})}
+            )
+            options += [f"shard_group: {size}"] if _is_valid(regrouped, split) else []
     gpus = cluster.node.gpus
     if split.zones == 1 and not isinstance(job.placement, tuple):
         fewer = range(split.ranks // gpus - 1, split.ranks // gpus * 3 // 4, -1)

@@ -197,7 +197,14 @@ class Traffic:
             *_exchange("tensor", self._tensor, "all_gather", size_bytes, self._counts(into, out_of)),
             *_exchange("tensor", self._tensor, "reduce_scatter", size_bytes, self._counts(out_of, into)),
             # The gradient of the weights needs the whole input again, and that of the input hides the wait.
-            *_exchange("tensor", self._tensor, "all_gather", size_bytes, self._counts(0 * into, into), True),
+            *_exchange(
+                "tensor",
+                self._tensor,
+                "all_gather",
+                size_bytes,
+                self._counts(0 * into, into),
+                always_overlaps=True,
+            ),
         ]
 
     def _context_calls(self) -> list[Exchange]:
