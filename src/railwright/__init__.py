@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from railwright.collectives.layout import Layout, layout_of
     from railwright.collectives.schedule import PIPELINED, Phase, Schedule, transfers
     from railwright.collectives.verifier import verify
+    from railwright.deploy.exporting import export
     from railwright.doctor.baselines import save_baseline
     from railwright.doctor.diagnosis import diagnose
     from railwright.doctor.pairs import plan_pair_tests
@@ -59,6 +60,7 @@ _HOMES = {
     "collectives.layout": ["Layout", "layout_of"],
     "collectives.schedule": ["PIPELINED", "Phase", "Schedule", "transfers"],
     "collectives.verifier": ["verify"],
+    "deploy.exporting": ["export"],
     "doctor.baselines": ["save_baseline"],
     "doctor.diagnosis": ["diagnose"],
     "doctor.pairs": ["plan_pair_tests"],
@@ -102,6 +104,7 @@ __all__ = [
     "collect",
     "design",
     "diagnose",
+    "export",
     "import_ns3",
     "layout_of",
     "load_catalog",

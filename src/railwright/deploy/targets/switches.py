@@ -1,0 +1,104 @@
+"""Switch systems that are configured by lines of text: FRR, Cumulus Linux, EOS and NX-OS."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from railwright.arrays import floats
+from railwright.deploy import queues
+from railwright.deploy.deployment import Deployment, Switch
+from railwright.deploy.names import Style
+from railwright.deploy.target import Files, Target, header, needs_ethernet, render
+from railwright.fabric.qos import chip_headroom_bytes, port_mtu_bytes
+
+FRR_VERSION = "FRR 8.4"
+
+
+def configure(template: str, software: str, style: Style, deployment: Deployment, switch: Switch) -> str:
+    cluster, qos = deployment.cluster, deployment.qos
+    watchdog_s = cluster.fabric.qos.pfc.watchdog_s
+    broken_out = {port.socket.cage: port for port in switch.ports if port.socket.index is not None}
+    return render(
+        template,
+        header=header(software, switch.name),
+        switch=switch,
+        style=style,
+        vlans=deployment.vlans,
+        bfd_ms=round(cluster.addresses.bfd.interval_s * 1e3),
+        bfd_multiplier=cluster.addresses.bfd.multiplier,
+        mtu=port_mtu_bytes(cluster),
+        profiles=queues.profiles(deployment, switch),
+        profile_of=partial(queues.profile_of, deployment),
+        classes=queues.queues_of(qos),
+        dscps=queues.dscps_by_priority(qos),
+        lossless=queues.lossless_priorities(qos),
+        watchdog_ms=round(watchdog_s * 1e3),
+        restore_ms=round((cluster.fabric.qos.pfc.restore_s or watchdog_s) * 1e3),
+        broken_out=broken_out,
+        longest_m=lambda: round(
+            max((deployment.lengths_m[port.link] for port in switch.ports), default=1) + 0.49
+        ),
+    )
+
+
+def configurable(deployment: Deployment) -> list[Switch]:
+    """A border router stands for a whole tier, so it is no switch that could be configured."""
+    return [switch for switch in deployment.switches if not switch.is_border]
+
+
+def switch_notes(deployment: Deployment) -> Iterator[str]:
+    """What holds for every switch system."""
+    spec, qos = deployment.cluster.fabric, deployment.qos
+    if spec.balancing != "ecmp":
+        yield f"Switches are set up for ECMP. Turn on {spec.balancing} load balancing by hand."
+    if spec.sharp:
+        yield "SHARP is not configured."
+    if any(each.marking == "drop" for each in qos.classes):
+        yield "Early drops (WRED) are configured only for SONiC."
+    if spec.qos.pfc.xoff_bytes or spec.qos.pfc.quanta != 65535:
+        yield "Fixed pause thresholds and quanta are not configured."
+    if deployment.fabric.switch_counts.get("border"):
+        yield "Border routers have a configuration only for FRR."
+    if max(switch.ecmp_paths for switch in deployment.switches) > 64:
+        yield "Some routes have more than 64 paths. Check that the switches allow it."
+    needed = chip_headroom_bytes(
+        deployment.fabric, spec.switch.chip or "generic", floats(deployment.lengths_m)
+    )
+    if short := np.count_nonzero(qos.headroom_bytes < needed):
+        yield (
+            f"On {short:,} links the planned headroom is below what the cable needs; see fabric.switch.chip."
+        )
+    elif not spec.switch.chip and spec.qos.pfc.headroom_bytes is None:
+        yield "fabric.switch.chip is not set, so headroom covers fabric.link_latency and no waste of cells."
+    yield from qos.notes
+
+
+def frr_files(deployment: Deployment) -> Files:
+    yield "daemons", lambda: render("daemons", header=header(FRR_VERSION))
+    for switch in deployment.switches:
+        for name, template in (("frr.conf", "frr.conf"), ("interfaces.sh", "switch-interfaces.sh")):
+            yield (
+                f"{switch.name}/{name}",
+                partial(configure, template, FRR_VERSION, "linux", deployment, switch),
+            )
+
+
+def _target(software: str, template: str, style: Style, note: str) -> Target:
+    def files(deployment: Deployment) -> Files:
+        for switch in configurable(deployment):
+            path = f"{switch.name}.{template.partition('.')[2]}"
+            yield path, partial(configure, template, software, style, deployment, switch)
+
+    return Target(software, files, needs_ethernet, lambda deployment: [*switch_notes(deployment), note])
+
+
+FRR = Target(FRR_VERSION, frr_files, needs_ethernet, lambda _: ["FRR only routes: it has no QoS."])
+CUMULUS = _target(
+    "Cumulus Linux 5.9",
+    "cumulus.sh",
+    "linux",
+    "Cumulus Linux works out its own headroom from the cable length.",
+)
+EOS = _target("Arista EOS 4.32", "eos.cfg", "eos", "EOS keeps its own headroom and hash seeds.")
+NXOS = _target("Cisco NX-OS 10.3", "nxos.cfg", "nxos", "NX-OS keeps its own headroom and watchdog times.")

@@ -1,0 +1,34 @@
+#!/bin/sh
+# {{ header }}
+# None of this survives a reboot, so run it at each start.
+set -eu
+
+configure() {
+    interface=$1 device=$2
+    mlnx_qos -i "$interface" --trust dscp
+{% for dscp, priority in remapped.items() %}
+    mlnx_qos -i "$interface" --dscp2prio set,{{ dscp }},{{ priority }}
+{% endfor %}
+    mlnx_qos -i "$interface" --prio_tc 0,1,2,3,4,5,6,7
+    mlnx_qos -i "$interface" --tsa {{ algorithms }} --tcbw {{ percents }}
+    mlnx_qos -i "$interface" --pfc {{ pfc }}
+    mlnx_qos -i "$interface" --cable_len {{ cable_m }}
+    cma_roce_tos -d "$device" -t {{ traffic_class }}
+    ecn=/sys/class/net/$interface/ecn
+{% for priority in marking %}
+    echo 1 > "$ecn/roce_np/enable/{{ priority }}"
+    echo {{ reacts }} > "$ecn/roce_rp/enable/{{ priority }}"
+{% endfor %}
+    echo {{ cnp.dscp }} > "$ecn/roce_np/cnp_dscp"
+    echo {{ cnp.priority }} > "$ecn/roce_np/cnp_802p_prio"
+{% if knobs %}
+    knobs=/sys/kernel/debug/mlx5/$(basename "$(readlink -f "/sys/class/infiniband/$device/device")")/cc_params
+{% for name, value in knobs.items() %}
+    echo {{ value }} > "$knobs/{{ name }}"
+{% endfor %}
+{% endif %}
+}
+
+{% for interface, device in ports %}
+configure {{ interface }} {{ device }}
+{% endfor %}

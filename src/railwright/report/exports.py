@@ -1,0 +1,17 @@
+"""What `export` and `import` did, on the terminal."""
+
+from collections import Counter
+from pathlib import Path
+
+from railwright.cluster.units import plural
+from railwright.deploy.exporting import Export
+from railwright.report.console import print_notes, print_table, say
+
+
+def print_export(done: Export, folder: Path) -> None:
+    counts = Counter(file.relative_to(folder).parts[0] for file in done.files)
+    rows = ([str(folder / name), f"{counts[name]:,}", software] for name, software in done.targets.items())
+    print_table(["Folder", "Files", "For"], rows, words=(0, 2))
+    print_notes(f"{name} is left out: it needs {lack}." for name, lack in done.skipped.items())
+    print_notes(done.notes)
+    say(f"Wrote {plural(len(done.files), 'file')}. Nothing was sent to any device.")
