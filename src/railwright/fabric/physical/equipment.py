@@ -17,6 +17,7 @@ from railwright.arrays import Floats, Ints, count_to, floats, ints
 from railwright.cluster.hardware import Switch
 from railwright.cluster.loading import load_cluster
 from railwright.cluster.model import Cluster
+from railwright.errors import InputError
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
 
@@ -128,16 +129,28 @@ class Equipment:
             kind = Kind("storage-server", "Storage server", _SERVER_UNITS, _SERVER_W)
             servers = self._add(kind, np.full(count, float(start)), lambda i: f"{prefix}storage{i}")
             hosts = ints(np.concatenate([servers, start + count_to(self.site_nodes)]))
-            network = _side_network(
-                len(hosts), storage.node_bytes_per_s, {"oversubscription": storage.oversubscription}
-            )
+            keys: dict[str, object] = {"oversubscription": storage.oversubscription}
+            network = self._side_network("storage", len(hosts), storage.node_bytes_per_s, keys)
             self._connect("storage", network, hosts, f"{prefix}storage-")
         here = np.flatnonzero(self.site == site)
         if len(here) > 1:
             hosts = ints(here[np.argsort(self.anchor[here], kind="stable")])
-            self._connect(
-                "management", _side_network(len(hosts), 1e9 / 8, _MANAGEMENT), hosts, f"{prefix}mgmt-"
+            network = self._side_network("management", len(hosts), 1e9 / 8, _MANAGEMENT)
+            self._connect("management", network, hosts, f"{prefix}mgmt-")
+
+    def _side_network(
+        self, name: NetworkName, hosts: int, bytes_per_s: float, keys: dict[str, object]
+    ) -> Fabric:
+        """One port on each host, under top-of-rack switches."""
+        node = {"preset": "cpu-hpc", "gpus": 1, "numa_nodes": 1, "nic_speed": f"{bytes_per_s}B/s"}
+        try:
+            return build_fabric(
+                load_cluster({"nodes": hosts, "node": node, "fabric": {"topology": "tor"} | keys})
             )
+        except InputError as error:  # it names keys of this made-up cluster, which the user never wrote
+            key = "storage" if name == "storage" else "nodes"
+            message = f"the {name} network cannot be built: {error.problems[0].message}"
+            raise self.cluster.error(key, message) from None
 
     def _add(self, kind: Kind, anchor: Floats, namer: Callable[[int], str]) -> Ints:
         first = self.count
@@ -185,12 +198,6 @@ def _switch_kind(network: NetworkName, spec: Switch, bytes_per_s: float) -> Kind
         optics_w=_OPTIC_W_PER_TBPS * tbps,
         tbps=tbps,
     )
-
-
-def _side_network(hosts: int, bytes_per_s: float, keys: dict[str, object]) -> Fabric:
-    """One port on each host, under top-of-rack switches."""
-    node = {"preset": "cpu-hpc", "gpus": 1, "numa_nodes": 1, "nic_speed": f"{bytes_per_s}B/s"}
-    return build_fabric(load_cluster({"nodes": hosts, "node": node, "fabric": {"topology": "tor"} | keys}))
 
 
 def _anchors(network: Network, anchor: Floats) -> Floats:

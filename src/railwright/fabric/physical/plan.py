@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from railwright import progress
 from railwright.cluster.model import Cluster
-from railwright.cluster.units import plural
 from railwright.fabric.graph import Fabric
 from railwright.fabric.physical.bill import KWH_USD, Line, bill
 from railwright.fabric.physical.cabling import Cabling, cable_network
@@ -54,7 +53,7 @@ def physical_design(fabric: Fabric) -> PhysicalDesign:
     energy_kwh = peak_kw * spec.load * spec.pue * _HOURS_A_YEAR
     return PhysicalDesign(
         racks=next(line.quantity for line in lines if line.item == "rack"),
-        rack_nodes=min(floor.rack_nodes, cluster.planned_nodes),
+        rack_nodes=min(floor.rack_nodes, equipment.site_nodes),
         rack_limit=floor.limited_by,
         bill=lines,
         currency=prices.currency.upper(),
@@ -65,26 +64,22 @@ def physical_design(fabric: Fabric) -> PhysicalDesign:
         facility_power_kw=peak_kw * spec.pue,
         energy_mwh_per_year=energy_kwh / 1e3,
         energy_cost_per_year=energy_kwh * (KWH_USD if prices.kwh is None else prices.kwh),
-        assumptions=(*_assumptions(cluster, lines), *notes),
+        assumptions=(*_assumptions(cluster, lines, floor), *notes),
         _equipment=equipment,
         _floor=floor,
         _cablings=cablings,
     )
 
 
-def _assumptions(cluster: Cluster, lines: tuple[Line, ...]) -> Iterator[str]:
-    if estimates := sum(line.is_estimate for line in lines) + (cluster.prices.kwh is None):
+def _assumptions(cluster: Cluster, lines: tuple[Line, ...], floor: Floor) -> Iterator[str]:
+    if any(line.is_estimate for line in lines) or cluster.prices.kwh is None:
         unconverted = f", not converted to {cluster.prices.currency}" * (
             cluster.prices.currency.upper() != "USD"
         )
-        yield (
-            f"{plural(estimates, 'price')} of the bill and its energy are rough estimates in "
-            f"USD{unconverted}; see `prices`."
-        )
-    yield (
-        "Sizes and power that the file does not give are estimates. "
-        "Cable lengths follow from an assumed floor."
-    )
+        yield f"Prices that the file does not give are rough estimates in USD{unconverted}."
+    yield ("Heights and power that the file does not give are estimates, and the floor plan is assumed.")
+    if cluster.node.domain_gpus > cluster.node.gpus * floor.rack_nodes:
+        yield "A scale-up domain spans racks, and its own switches and cables are not in the bill."
     if cluster.storage.network == "shared":
         yield "On a shared fabric, the storage servers and their ports are not in the bill."
     if cluster.planned_nodes > cluster.nodes:

@@ -58,13 +58,13 @@ def lay_floor(equipment: Equipment) -> Floor:
                 f"facility.rack.{cause}", f"{what} needs {needs_w / 1e3:,.4g} kW", "Raise it."
             )
         if kind.units > spec.units:
-            raise cluster.error("facility.rack.units", f"{what} needs {kind.units}", "Raise it.")
+            raise cluster.error("facility.rack.units", f"one {kind.item} needs {kind.units} U", "Raise it.")
 
     def fitting(size_units: float, size_w: float) -> int:
         return min(int(spec.units // size_units), int(limit_w * (1 + 1e-9) // size_w))
 
     rack_nodes, nodes = fitting(group * units[0], group * power_w[0]) * group, cluster.planned_nodes
-    limited_by = "space" if (rack_nodes + group) * units[0] > spec.units else cause
+    wanted_units = (rack_nodes + group) * units[0]
     with_nodes = count_to(equipment.count) < nodes
     if (
         equipment.networks
@@ -72,9 +72,10 @@ def lay_floor(equipment: Equipment) -> Floor:
         and equipment.networks[0].name == "compute"
     ):
         leaves, size = shape.unit_leaves * shape.networks, shape.unit_nodes
-        sets = fitting(size * units[0] + leaves * units[nodes], size * power_w[0] + leaves * power_w[nodes])
+        set_units = size * units[0] + leaves * units[nodes]
+        sets = fitting(set_units, size * power_w[0] + leaves * power_w[nodes])
         if sets and size % group == 0:
-            rack_nodes = sets * size
+            rack_nodes, wanted_units = sets * size, (sets + 1) * set_units
             with_nodes[nodes : nodes + shape.networks * shape.sites * shape.tiers[0].switches] = True
 
     site, rack, keys = equipment.site, np.zeros(equipment.count, np.int32), list[tuple[int, float]]()
@@ -106,7 +107,7 @@ def lay_floor(equipment: Equipment) -> Floor:
         spec.units,
         limit_w,
         rack_nodes,
-        limited_by,
+        "space" if wanted_units > spec.units else cause,
     )
 
 
