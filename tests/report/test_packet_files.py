@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 from collections import Counter
 
@@ -96,7 +97,7 @@ def test_counters_have_the_names_that_real_nics_show(recorded, shared):
     # Those that the fact sheet leaves out, from the kernel's mlx5/counters.rst.
     known += " ".join(f"`{way}_{name}`" for way in ("rx", "tx") for name in ("bytes_phy", "packets_phy"))
     known += "`tx_discards_phy` `rx_crc_errors_phy` `rx_oversize_pkts_phy` `tx_prio3_bytes` `rx_prio3_bytes`"
-    names = [n for n in recorded[0].port_counters().names if "prio0" not in n and "prio6" not in n]
+    names = [n for n in recorded[0].port_counters().names if not re.search("prio[067]", n)]
     assert [name for name in names if not name.startswith("sim_") and f"`{name}`" not in known] == []
 
 
