@@ -1,12 +1,14 @@
-"""A cluster from end to end: its fabric, every collective on it, and its workloads."""
+"""A cluster from end to end: its fabric, every collective on it, its workloads, and its racks and cost."""
 
 from dataclasses import dataclass
 
 from railwright.cluster.model import Cluster
 from railwright.collectives.schedule import COLLECTIVES, Collective
+from railwright.errors import InputError
 from railwright.fabric.build import build_fabric
 from railwright.fabric.design import Design, design
 from railwright.fabric.graph import Fabric
+from railwright.fabric.physical.plan import PhysicalDesign, physical_design
 from railwright.libraries.predictor import SizeResult
 from railwright.libraries.sweep import CollectiveResults, simulate_collective, size_range
 from railwright.workloads.summary import Results, simulate_workloads
@@ -22,6 +24,8 @@ class Plan:
     """Each from 1 KiB to 8 GiB, in powers of two."""
     workloads: dict[str, Results]
     """By name: training, goodput, storage, startup and inference, as far as the file describes them."""
+    physical: PhysicalDesign | None = None
+    why_no_physical: str = ""
 
     def at(self, collective: Collective, size_bytes: int = LARGE_BYTES) -> SizeResult:
         return {result.size_bytes: result for result in self.collectives[collective].results}[size_bytes]
@@ -30,14 +34,20 @@ class Plan:
     def assumptions(self) -> tuple[str, ...]:
         of_results = [line for results in self.collectives.values() for line in results.assumptions]
         of_results += [line for results in self.workloads.values() for line in results.assumptions]
-        return tuple(dict.fromkeys([*of_results, *self.design.assumptions]))
+        of_physical = self.physical.assumptions if self.physical else filter(None, [self.why_no_physical])
+        return tuple(dict.fromkeys([*of_results, *self.design.assumptions, *of_physical]))
 
 
 def plan(cluster: Cluster, *, seed: int = 0) -> Plan:
-    """Build the fabric and predict all seven collectives, and the file's workloads."""
+    """Build the fabric, predict all seven collectives and the file's workloads, and lay out the racks."""
     fabric, sizes = build_fabric(cluster), size_range(SMALL_BYTES, LARGE_BYTES)
     workloads = simulate_workloads(fabric, seed)
     results = {
         collective: simulate_collective(fabric, collective, sizes, seed=seed) for collective in COLLECTIVES
     }
-    return Plan(fabric, design(fabric), results, workloads)
+    try:
+        # Last, so that its arrays do not add to the simulations' peak of memory.
+        physical, why_not = physical_design(fabric), ""
+    except InputError as error:  # the speeds hold even if the boxes fit no rack
+        physical, why_not = None, f"Racks, power and cost are left out: {error}"
+    return Plan(fabric, design(fabric), results, workloads, physical, why_not)

@@ -1,6 +1,7 @@
 """The report in a real browser, with no network."""
 
 import shutil
+from collections import Counter
 from itertools import combinations
 
 import pytest
@@ -60,6 +61,8 @@ def test_the_page_shows_the_plan_and_its_tabs_work(open_report):
         ("h100-1024", "nodes=1"),
         ("h100-1024", "nodes=3", "node.nics=16", "fabric.planes=4", "fabric.dual_tor=true"),
         ("h100-1024", "nodes=400", "fabric.switch.ports=16", "fabric.sites.count=2"),
+        ("h100-1024", "nodes=1", "fabric.reserve_nodes=128"),
+        ("h100-1024", "nodes=42", "fabric.reserve_nodes=600"),
         ("h100-1024-faults",),
         ("mpi-million-cores", "nodes=3"),
         ("dragonfly",),
@@ -87,14 +90,39 @@ def test_the_diagram_stays_readable(open_report, case):
     page.wait_for_function("document.documentElement.scrollWidth <= 400")
 
 
+def test_the_page_draws_every_rack_and_lists_every_part(open_report):
+    plan = plan_of("h100-1024", "nodes=42", "fabric.reserve_nodes=128")
+    page = open_report(plan)
+    drawn = Counter()
+    for figure in page.locator(".racks figure").all():
+        racks = int(figure.locator("figcaption b").inner_text().split()[0])
+        for style in ("nodes", "reserved", "compute"):
+            drawn[style] += racks * figure.locator(f"g.{style} rect").count()
+    assert drawn == {"nodes": 42, "reserved": 128 - 42, "compute": 32 + 16}
+    rows = [row.split("\t") for row in page.locator(".bill tr:has(td)").all_inner_texts()]
+    assert [(row[1], int(row[2].replace(",", ""))) for row in rows] == [
+        (line.item, line.quantity) for line in plan.physical.bill
+    ]
+
+
+def test_a_comparison_has_cost_and_says_why_a_design_has_none(open_report):
+    page = open_report(plan_of("h100-1024", "nodes=8"), plan_of("h100-1024", "facility.rack.power=5kW"))
+    _, cost, none = page.inner_text("tr:has-text('Total cost')").split("\t")
+    assert (cost[0], cost[-3:], none) == ("≈", "USD", "–")
+    assert "one node needs 10.2 kW" in page.inner_text("ul")
+
+
 def test_a_users_text_stays_text(open_report, tmp_path):
     switch = NASTY.replace('"', "'")
     (tmp_path / "c.csv").write_text(
         f"a_device,a_port,b_device,b_port\n<i>a,nic0,{switch},1\n<i>b,nic0,{switch},2"
     )
     cluster = {"name": NASTY, "nodes": 2, "node": "cpu-hpc", "fabric": {"cables": str(tmp_path / "c.csv")}}
-    plan = rw.plan(rw.load_cluster(cluster))
+    cluster["node"] = {"preset": "dgx-h100", "nics": 1, "accelerator": {"preset": "h100", "title": NASTY}}
+    plan = rw.plan(rw.load_cluster(cluster | {"prices": {"items": {NASTY: 1}}}))
     page = open_report(plan, plan)
+    assert NASTY in page.text_content(".bill")
+    assert NASTY in page.text_content(".racks g.nodes title")
     assert page.inner_text("h1") == f"{NASTY} (1) vs {NASTY} (2)"
     assert page.locator(".legendtext").all_text_contents() == [f"{NASTY} (1)", f"{NASTY} (2)"]
     assert page.locator("img").count() == 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from railwright.engines.flows import FlowResults
 from railwright.engines.packet.run import PacketResults
+from railwright.fabric.physical.plan import PhysicalDesign
 from railwright.libraries.predictor import SizeResult
 from railwright.libraries.sweep import CollectiveResults
 from railwright.planning import Plan
@@ -78,8 +79,13 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             name: list(map(_size_json, found.results)) for name, found in plan.collectives.items()
         },
         **{name: workload_json(results) for name, results in plan.workloads.items()},
+        "physical": plan.physical and _physical_json(plan.physical),
         "assumptions": plan.assumptions,
     }
+
+
+def _physical_json(design: PhysicalDesign) -> dict[str, Any]:
+    return {**workload_json(design), "bill": [asdict(line) | {"cost": line.cost} for line in design.bill]}
 
 
 def workload_json(results: Any) -> Any:

@@ -87,6 +87,8 @@ def _draw_nodes(fabric: Fabric, diagram: Diagram, y: float) -> dict[int, float]:
             diagram.boxes.append(Box(x - 88, y + 34, 176, 4, "scale-up", tip=node.scale_up.title))
     diagram.captions.append(Caption(0, y + 26, plural(cluster.nodes, "node"), "count"))
     diagram.captions.append(Caption(0, y + 44, plural(cluster.ranks, node.rank_noun), "detail"))
+    if cluster.planned_nodes > cluster.nodes:
+        diagram.captions.append(Caption(0, y + 62, f"room for {cluster.planned_nodes:,} nodes", "detail"))
     return middles
 
 

@@ -14,7 +14,7 @@ from railwright.engines.bottleneck import link_title
 from railwright.errors import bad_input
 from railwright.files.text import check_writable, write_text
 from railwright.planning import LARGE_BYTES, SMALL_BYTES, Plan
-from railwright.report import diagram, labels, workloads
+from railwright.report import diagram, elevations, labels, physical, workloads
 from railwright.report.workloads import gantt
 
 _OWN_MARK = "<!doctype html><!-- railwright report -->"
@@ -63,15 +63,18 @@ def _plans_page(plans: Sequence[Plan]) -> str:
     if not plans:
         raise bad_input("there are no plans to report")
     names = labels.distinct_names(plans)
+    counts, speeds = labels.count_rows([plan.design for plan in plans]), labels.speed_rows(plans)
     return render(
         "report.html",
         designs=list(zip(names, plans, strict=True)),
         collectives=COLLECTIVES,
         small_bytes=SMALL_BYTES,
         large_bytes=LARGE_BYTES,
-        counts=labels.count_rows([plan.design for plan in plans]),
-        speeds=labels.speed_rows(plans),
-        workload_rows=workloads.rows(plans),
+        counts=counts,
+        speeds=speeds,
+        compared=counts | physical.rows(plans) | speeds | workloads.rows(plans),
+        physical=physical,
+        draw_racks=elevations.draw,
         section_of=workloads.section,
         draw_step=gantt.draw,
         assumptions=labels.all_assumptions(plans),

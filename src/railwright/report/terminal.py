@@ -14,7 +14,7 @@ from railwright.errors import printable
 from railwright.fabric.design import Design
 from railwright.libraries.sweep import CollectiveResults
 from railwright.planning import LARGE_BYTES, MEDIUM_BYTES, SMALL_BYTES, Plan
-from railwright.report import labels, workloads
+from railwright.report import labels, physical, workloads
 from railwright.report.console import print_notes, print_table, say, say_unwrapped
 from railwright.report.runs import alarms, totals_text
 from railwright.report.workloads.parts import Section
@@ -65,19 +65,20 @@ def print_plan(plan: Plan) -> None:
     print_table(headers, rows, words=(0, 5, 6))
     for collective in ("all_reduce", "all_to_all"):
         say(f"{collective}: {plan.at(collective).bottleneck.explanation}")
-    for results in plan.workloads.values():
-        section = workloads.section(results)
+    for section in (*map(workloads.section, plan.workloads.values()), physical.section(plan)):
         say(f"\n{section.title}", "bold")
         _print_verdict(section)
-    print_notes(design.assumptions)
+    print_notes([*(plan.physical.assumptions if plan.physical else ()), *design.assumptions])
 
 
 def print_comparison(plans: Sequence[Plan]) -> None:
-    rows = (
-        labels.count_rows([plan.design for plan in plans]) | labels.speed_rows(plans) | workloads.rows(plans)
-    )
+    rows = labels.count_rows([plan.design for plan in plans]) | physical.rows(plans)
+    rows |= labels.speed_rows(plans) | workloads.rows(plans)
     print_table(["", *labels.distinct_names(plans)], ([title, *cells] for title, cells in rows.items()))
-    say("Speeds are bus bandwidth, with what limits each in brackets.", "dim")
+    say(
+        "Speeds are bus bandwidth, with what limits each in brackets. ≈ marks a cost at estimated prices.",
+        "dim",
+    )
     print_notes(labels.all_assumptions(plans))
 
 
