@@ -191,15 +191,10 @@ def test_a_breakout_is_one_cable_for_its_links():
 
 
 def test_optics_draw_power_and_spares_do_not():
-    far = design_of(SMALL, "facility.rack.units=2", "facility.rack.width=10m", "facility.row_racks=9")
-    # A rack holds one node, and the switch stands amid them: cables of 10 to 30 m and a little more.
-    parts = quantities(far, "compute")
-    cables, optics = (
-        sum(parts[item] for item in parts if item.startswith("aoc")),
-        parts.get("optic-400g-sr", 0),
-    )
-    assert cables + optics / 2 == 4
-    assert far.peak_power_kw == pytest.approx(8.6 + (16 * cables + 8.9 * optics) / 1e3)
+    # A rack holds one node, and a row one rack. The switch stands amid them, 20 m from two and 40 m from two.
+    far = design_of(SMALL, "facility={rack: {units: 2}, row_racks: 1, row_pitch: 20m}")
+    assert quantities(far, "compute") == {"switch": 1, "aoc-400g-25m": 2, "mmf-50m": 2, "optic-400g-sr": 4}
+    assert far.peak_power_kw == pytest.approx(8.6 + (2 * 16 + 4 * 8.9) / 1e3)
 
 
 def test_the_longest_name_sets_a_price_and_a_name_that_fits_nothing_is_told():
