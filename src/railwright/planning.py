@@ -14,6 +14,8 @@ from railwright.libraries.sweep import CollectiveResults, simulate_collective, s
 from railwright.workloads.summary import Results, simulate_workloads
 
 SMALL_BYTES, MEDIUM_BYTES, LARGE_BYTES = 1 << 10, 128 << 20, 8 << 30
+# Each node is on three networks: a million small nodes would take four times the memory of the predictions.
+_MOST_RACKED_NODES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,16 @@ def plan(cluster: Cluster, *, seed: int = 0) -> Plan:
     results = {
         collective: simulate_collective(fabric, collective, sizes, seed=seed) for collective in COLLECTIVES
     }
-    try:
-        # Last, so that its arrays do not add to the simulations' peak of memory.
-        physical, why_not = physical_design(fabric), ""
-    except InputError as error:  # the speeds hold even if the boxes fit no rack
-        physical, why_not = None, f"Racks, power and cost are left out: {error}"
-    return Plan(fabric, design(fabric), results, workloads, physical, why_not)
+    # Last, so that its arrays do not add to the simulations' peak of memory.
+    return Plan(fabric, design(fabric), results, workloads, *_physical(fabric))
+
+
+def _physical(fabric: Fabric) -> tuple[PhysicalDesign | None, str]:
+    if fabric.cluster.planned_nodes > _MOST_RACKED_NODES:
+        reason = f"above {_MOST_RACKED_NODES:,} nodes they take much memory. Call physical_design for them."
+    else:
+        try:
+            return physical_design(fabric), ""
+        except InputError as error:  # the speeds hold even if the boxes fit no rack
+            reason = str(error)
+    return None, f"Racks, power and cost are left out: {reason}"

@@ -55,6 +55,12 @@ def test_boxes_that_fit_no_rack_leave_the_rest_of_the_plan(folder):
     assert found["assumptions"][-1] in run(*arguments, cwd=folder).stdout
 
 
+def test_a_plan_for_very_many_nodes_says_why_it_has_no_racks():
+    plan = rw.plan(rw.load_cluster(SMALL | {"fabric": {"reserve_nodes": 262_145}}))
+    assert plan.physical is None
+    assert "above 262,144 nodes" in plan.assumptions[-1]
+
+
 def test_only_the_commonest_layouts_are_drawn_and_the_rest_are_counted():
     design = rw.physical_design(fabric_of(4096))
     drawn = elevations.draw(design)
