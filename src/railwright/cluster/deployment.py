@@ -34,7 +34,11 @@ def _matching(pattern: str, what: str) -> Any:
 
 def _names(pattern: str, what: str) -> BeforeValidator:
     def parse(value: Any) -> tuple[str, ...]:
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        is_list = isinstance(value, list | tuple)
+        # Split in two, an entry would move every name after it to the next device.
+        for entry in (entry for entry in value if len(str(entry).split()) > 1) if is_list else ():
+            raise ValueError(f"{quoted(entry)} is not {what}")
+        text = ",".join(map(str, value)) if is_list else str(value)
         names = tuple(map(_matching(pattern, what), hostlists.expand(text)))
         if len({name.lower() for name in names}) < len(names):
             raise ValueError("a name is given twice")

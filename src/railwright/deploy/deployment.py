@@ -14,6 +14,11 @@ from railwright.fabric.physical.plan import PhysicalDesign, physical_design
 from railwright.fabric.qos import QosPlan, plan_qos
 
 _FIRST_VLAN, _FIRST_TABLE = 101, 100
+# These lie beside the folders that are named after devices.
+_FILE_NAMES = (
+    *("MANIFEST.txt", "daemons", "hccl.env", "rank_table.json"),
+    *("bind.sh", "grub.cfg", "interrupts.sh", "limits.conf", "nics.sh", "sysctl.conf"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +107,7 @@ class Deployment:
 
     @cached_property
     def names(self) -> list[str]:
-        return slugs(self.given_names)
+        return slugs([*_FILE_NAMES, *self.given_names])[len(_FILE_NAMES) :]
 
     @property
     def host_names(self) -> list[str]:
@@ -164,10 +169,9 @@ class Deployment:
             for n in np.where(leaving % 2, fabric.links.b_port[link], fabric.links.a_port[link])
         ]
         gbps = (fabric.healthy_bytes_per_s[link] * 8e-9).tolist()
-        sockets, peers = (
-            sockets_of(labels, gbps, port_speed_bytes_per_s(self.cluster) * 8e-9),
-            starts[leaving ^ 1],
-        )
+        suffix = f".{max(self.vlans.values())}" if self.vlans else ""
+        sockets = sockets_of(labels, gbps, port_speed_bytes_per_s(self.cluster) * 8e-9, suffix)
+        peers = starts[leaving ^ 1]
         ports, subnets = [], dict[str, list[int]]()
         for socket, out, speed, peer in zip(sockets, leaving.tolist(), gbps, peers.tolist(), strict=True):
             if peer >= 0:

@@ -1,6 +1,7 @@
 """Names that are safe in every output, and what each switch system calls a port."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -9,6 +10,7 @@ Style = Literal["plan", "linux", "eos", "nxos", "sonic", "infiniband"]
 STYLES: tuple[Style, ...] = get_args(Style)
 
 _NUMBERED = re.compile(r"(?:swp|p)?([1-9]\d{0,4})(?:s(\d))?", re.ASCII | re.IGNORECASE)
+_LONGEST_ON_LINUX, _LINUX_KEEPS = 15, {"lo", "all", "default"}
 
 
 def slug(text: str, also: str = "") -> str:
@@ -20,11 +22,12 @@ def slugs(texts: Iterable[str], also: str = "") -> list[str]:
     """All different, whatever their case. A name that is safe already keeps its spelling."""
     given = list(texts)
     reserved, taken, found = {text.lower() for text in given if slug(text, also) == text}, set(), []
+    uses = Counter[str]()
     for text in given:
         name = stem = slug(text, also)
-        number = 1
         while name.lower() in taken or (name != text and name.lower() in reserved):
-            name = f"{stem}-{(number := number + 1)}"
+            uses[stem] += 1
+            name = f"{stem}-{uses[stem] + 1}"
         taken.add(name.lower())
         found.append(name)
     return found
@@ -44,12 +47,14 @@ class Socket:
     cage_lanes: int
     number: int
     """Counting every link of the switch, as InfiniBand does."""
+    alias: str = ""
+    """On Linux, if the switch has labels that Linux cannot take or tell apart."""
 
     def name(self, style: Style) -> str:
         if style == "infiniband":
             return str(self.number)
         if style == "plan" or not self.cage:
-            return re.sub("[/:]", "_", self.label)[:15] if style == "linux" else self.label
+            return self.alias or _on_linux(self.label) if style == "linux" else self.label
         if style == "eos":
             return f"Ethernet{self.cage}/{self.first_lane + 1}"
         if style == "sonic":
@@ -59,13 +64,28 @@ class Socket:
         return f"swp{self.cage}" + ("" if self.index is None else f"s{self.index}")
 
 
-def sockets_of(labels: list[str], gbps: list[float], cage_gbps: float) -> list[Socket]:
-    """For the links of one switch."""
+def subinterface(port: str, vlan: int) -> str:
+    """SONiC shortens Ethernet to Eth where Linux would refuse the whole name."""
+    name = f"{port}.{vlan}"
+    return name if len(name) <= _LONGEST_ON_LINUX else name.replace("Ethernet", "Eth")
+
+
+def _on_linux(label: str) -> str:
+    return re.sub("[/:]", "_", label)
+
+
+def sockets_of(labels: list[str], gbps: list[float], cage_gbps: float, suffix: str = "") -> list[Socket]:
+    """For the links of one switch. `suffix` is the longest that a subinterface adds to a name."""
     matches, cage_lanes = [_NUMBERED.fullmatch(label) for label in labels], 8 if cage_gbps >= 400 else 4
     places = [(int(m[1]), m[2] and int(m[2])) if m else (0, None) for m in matches]
     if not all(matches) or len(set(places)) < len(places):
         safe = slugs(labels, "/:")
-        return [Socket(label, 0, None, 0, cage_lanes, cage_lanes, i + 1) for i, label in enumerate(safe)]
+        usable = {_on_linux(label) for label in safe if len(label + suffix) <= _LONGEST_ON_LINUX}
+        fits = len(usable - _LINUX_KEEPS) == len(safe)
+        return [
+            Socket(label, 0, None, 0, cage_lanes, cage_lanes, i, "" if fits else f"swp{i}")
+            for i, label in enumerate(safe, 1)
+        ]
     # Labels count the lanes of a cage in units of the switch's slowest broken-out link.
     parts = [round(cage_gbps / speed) if m and m[2] else 1 for m, speed in zip(matches, gbps, strict=True)]
     finest = max([*parts, *(1 << int(lane).bit_length() for _, lane in places if lane)])

@@ -1,6 +1,8 @@
 """The QoS plan in the terms that switches and NICs are configured in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from railwright.deploy.deployment import Deployment, Switch, SwitchPort
 from railwright.fabric.qos import ClassPlan, QosPlan
@@ -51,7 +53,8 @@ def lossless_priorities(qos: QosPlan) -> list[int]:
     return [each.priority for each in qos.classes if each.lossless]
 
 
-def priority_of_dscp(qos: QosPlan) -> dict[int, int]:
+@lru_cache(maxsize=1)  # every file of every switch asks
+def priority_of_dscp(qos: QosPlan) -> Mapping[int, int]:
     return {dscp: qos.classes[qos.number_of_dscp(dscp)].priority for dscp in range(64)}
 
 

@@ -33,7 +33,7 @@ _COLOURS = {
     "orange": "ff9800",
     "grey": "9e9e9e",
 }
-_MAKER = "generic"
+_MAKER, _LONGEST_LABEL = "generic", 100
 
 
 def _interfaces(deployment: Deployment, cables: list[Cable]) -> Iterator[list[object]]:
@@ -50,7 +50,7 @@ def _cable_row(c: Cable) -> list[object]:
         (c.length_m / 1e3, "km") if c.length_m > 1e4 else (c.length_m, "m"),
     )
     ends = [value for end in (c.a, c.b) for value in (end.device, "dcim.interface", end.port)]
-    return [*ends, kind, "planned", c.label, _COLOURS[c.colour], f"{length[0]:g}", length[1]]
+    return [*ends, kind, "planned", c.label[:_LONGEST_LABEL], _COLOURS[c.colour], f"{length[0]:g}", length[1]]
 
 
 def _addresses(deployment: Deployment) -> Iterator[list[str]]:

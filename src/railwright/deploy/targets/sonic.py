@@ -8,6 +8,7 @@ from typing import Any
 
 from railwright.deploy import queues
 from railwright.deploy.deployment import Deployment, Switch, SwitchPort
+from railwright.deploy.names import subinterface
 from railwright.deploy.target import Files, Target, needs_ethernet
 from railwright.deploy.targets.switches import configurable, configure, switch_notes
 from railwright.fabric.qos import port_mtu_bytes
@@ -38,9 +39,7 @@ def _config_db(deployment: Deployment, switch: Switch) -> str:
         _add_port_qos(tables, deployment, port)
     # A line for each entry reads well in a diff, and is several times quicker than full indentation.
     blocks = (
-        f'  "{name}": {{\n'
-        + ",\n".join(f'    "{key}": {json.dumps(value)}' for key, value in table.items())
-        + "\n  }"
+        f'  "{name}": {{\n    ' + json.dumps(table)[1:-1].replace("}, ", "},\n    ") + "\n  }"
         for name, table in tables.items()
     )
     return "{\n" + ",\n".join(blocks) + "\n}\n"
@@ -86,8 +85,9 @@ def _add_port(tables: Tables, deployment: Deployment, port: SwitchPort) -> None:
         return
     tables["INTERFACE"][name] = link_local = {"ipv6_use_link_local_only": "enable"}
     for tenant, vlan in deployment.vlans.items():
-        tables["VLAN_SUB_INTERFACE"][f"{name}.{vlan}"] = {
+        tables["VLAN_SUB_INTERFACE"][subinterface(name, vlan)] = {
             "admin_status": "up",
+            "vlan": str(vlan),
             "vrf_name": f"Vrf{tenant}",
             **link_local,
         }

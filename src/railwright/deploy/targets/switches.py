@@ -8,7 +8,7 @@ import numpy as np
 from railwright.arrays import floats
 from railwright.deploy import queues
 from railwright.deploy.deployment import Deployment, Switch
-from railwright.deploy.names import Style
+from railwright.deploy.names import Style, subinterface
 from railwright.deploy.target import Files, Target, header, needs_ethernet, render
 from railwright.fabric.qos import chip_headroom_bytes, port_mtu_bytes
 
@@ -24,12 +24,16 @@ def configure(template: str, software: str, style: Style, deployment: Deployment
         header=header(software, switch.name),
         switch=switch,
         style=style,
+        # By link. A call from a template costs many times what a look-up does.
+        names={port.link: port.socket.name(style) for port in switch.ports},
+        profile_of={port.link: queues.profile_of(deployment, port) for port in switch.ports},
+        subinterface=subinterface,
+        tenant_vlans=list(deployment.vlans.items()),
         vlans=deployment.vlans,
         bfd_ms=round(cluster.addresses.bfd.interval_s * 1e3),
         bfd_multiplier=cluster.addresses.bfd.multiplier,
         mtu=port_mtu_bytes(cluster),
         profiles=queues.profiles(deployment, switch),
-        profile_of=partial(queues.profile_of, deployment),
         classes=queues.queues_of(qos),
         dscps=queues.dscps_by_priority(qos),
         lossless=queues.lossless_priorities(qos),
@@ -93,7 +97,13 @@ def _target(software: str, template: str, style: Style, note: str) -> Target:
     return Target(software, files, needs_ethernet, lambda deployment: [*switch_notes(deployment), note])
 
 
-FRR = Target(FRR_VERSION, frr_files, needs_ethernet, lambda _: ["FRR only routes: it has no QoS."])
+def _frr_notes(deployment: Deployment) -> Iterator[str]:
+    yield "FRR only routes: it has no QoS."
+    if any(port.socket.alias for switch in deployment.switches for port in switch.ports):
+        yield "Where Linux cannot take a switch's port names, they are swp1 and so on, in the list's order."
+
+
+FRR = Target(FRR_VERSION, frr_files, needs_ethernet, _frr_notes)
 CUMULUS = _target(
     "Cumulus Linux 5.9",
     "cumulus.sh",

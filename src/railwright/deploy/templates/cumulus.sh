@@ -40,7 +40,7 @@ nv set qos pfc-watchdog robustness {{ [1, (watchdog_ms / 100) | round | int] | m
 nv set interface swp{{ cage }} link breakout {{ port.socket.cage_lanes // port.socket.lanes }}x
 {% endfor %}
 {% for port in switch.ports %}
-{% set name = port.socket.name(style) %}
+{% set name = names[port.link] %}
 nv set interface {{ name }} description {{ port.peer }}
 nv set interface {{ name }} link mtu {{ mtu }}
   {% if port.tenant %}
@@ -52,10 +52,10 @@ nv set interface {{ name }} ip address {{ port.address }}
   {% if watchdog_ms and lossless %}
 nv set interface {{ name }} qos pfc-watchdog state enable
   {% endif %}
-  {% if profile_of(port) != "roce" %}
-nv set interface {{ name }} qos congestion-control profile {{ profile_of(port) }}
+  {% if profile_of[port.link] != "roce" %}
+nv set interface {{ name }} qos congestion-control profile {{ profile_of[port.link] }}
   {% endif %}
-  {% for tenant, vlan in vlans.items() if not port.address %}
+  {% for tenant, vlan in tenant_vlans if not port.address %}
 nv set interface {{ name }}.{{ vlan }} base-interface {{ name }}
 nv set interface {{ name }}.{{ vlan }} vlan {{ vlan }}
 nv set interface {{ name }}.{{ vlan }} ip vrf {{ tenant }}
@@ -86,7 +86,7 @@ nv set router bgp router-id {{ switch.loopback }}
 {{ bgp }} peer-group fabric bfd min-rx-interval {{ bfd_ms }}
 {{ bgp }} peer-group fabric bfd min-tx-interval {{ bfd_ms }}
   {% for port in switch.fabric_ports %}
-  {% set name = port.socket.name(style) ~ ("." ~ vlans[tenant] if tenant) %}
+  {% set name = names[port.link] ~ ("." ~ vlans[tenant] if tenant) %}
 {{ bgp }} neighbor {{ name }} type unnumbered
 {{ bgp }} neighbor {{ name }} peer-group fabric
   {% endfor %}

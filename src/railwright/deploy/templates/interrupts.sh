@@ -2,8 +2,9 @@
 # {{ header }}
 # Puts each NIC's interrupts on the control cores of its NUMA node. Stop irqbalance first.
 set -eu
-for device in {{ devices | join(" ") }}; do
-    pci=/sys/class/infiniband/$device/device
+
+pin() {
+    pci=/sys/class/infiniband/$1/device
     case "$(cat "$pci/numa_node")" in
 {% for each in numa %}
         {{ loop.index0 }}) cores={{ each.control }} ;;
@@ -13,4 +14,8 @@ for device in {{ devices | join(" ") }}; do
     for irq in "$pci"/msi_irqs/*; do
         echo "$cores" > "/proc/irq/${irq##*/}/smp_affinity_list"
     done
-done
+}
+
+{% for device in devices %}
+pin {{ device }}
+{% endfor %}
