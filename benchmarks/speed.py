@@ -30,6 +30,11 @@ COMMANDS = {
     "--help": ("--help", 0.3, None),
     "plan, 1,024 GPUs": ("plan {file} --out {folder}", 3, None),
     "plan, with a job": ("plan {examples}/llama3-70b.yaml --out {folder}", 3, None),
+    "export all, 16,384 GPUs": (
+        "export {file} --to all --out {folder}/export --set nodes=2048",
+        30,
+        2,
+    ),
     "training, 16,384 GPUs": ("simulate training {examples}/training/llama3-405b.yaml", 5, None),
     "MoE, 131,072 GPUs": ("simulate training {examples}/training/deepseek-131k.yaml", 30, 4),
     "1,048,576 GPUs, 4 sites": ("simulate training {examples}/training/million.yaml", 120, 12),
