@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from railwright.collectives.schedule import PIPELINED, Phase, Schedule, transfers
     from railwright.collectives.verifier import verify
     from railwright.deploy.exporting import export
+    from railwright.deploy.importing import import_fabric
     from railwright.doctor.baselines import save_baseline
     from railwright.doctor.diagnosis import diagnose
     from railwright.doctor.pairs import plan_pair_tests
@@ -61,6 +62,7 @@ _HOMES = {
     "collectives.schedule": ["PIPELINED", "Phase", "Schedule", "transfers"],
     "collectives.verifier": ["verify"],
     "deploy.exporting": ["export"],
+    "deploy.importing": ["import_fabric"],
     "doctor.baselines": ["save_baseline"],
     "doctor.diagnosis": ["diagnose"],
     "doctor.pairs": ["plan_pair_tests"],
@@ -105,6 +107,7 @@ __all__ = [
     "design",
     "diagnose",
     "export",
+    "import_fabric",
     "import_ns3",
     "layout_of",
     "load_catalog",

@@ -8,7 +8,7 @@ import pytest
 import railwright as rw
 from tests.outputs import alarms
 
-NOT_EVIDENCE = ("hpcc", "slurm")
+NOT_EVIDENCE = ("hpcc",)
 
 # A file; a kind of fact, and one of its fields or an event's name; how many facts there are of each value.
 COUNTS = [

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import railwright
-from railwright.cli import doctor, files, planning, simulate, workloads
+from railwright.cli import deploy, doctor, files, planning, simulate, workloads
 from railwright.cli.common import print_json
 from railwright.errors import Problem
 
@@ -25,6 +25,7 @@ for command in (
     planning.plan,
     planning.design,
     planning.compare,
+    deploy.export,
     doctor.doctor,
     doctor.collect,
     doctor.parse,
@@ -32,11 +33,12 @@ for command in (
     doctor.pairs,
     doctor.rules,
     simulate.verify,
-    files.import_ns3,
     files.catalog,
     files.schema,
+    files.import_ns3,
 ):
     app.command()(command)
+app.command("import")(deploy.import_fabric)
 for command in (
     workloads.training,
     workloads.inference,

@@ -12,10 +12,11 @@ from pathlib import Path
 from railwright import progress
 from railwright.cluster.units import plural
 from railwright.deploy.deployment import Deployment
-from railwright.deploy.target import MARK, header
+from railwright.deploy.target import header
 from railwright.deploy.targets import TARGETS
 from railwright.errors import bad_input, choose, quoted
 from railwright.fabric.graph import Fabric
+from railwright.facts.configuration import EXPORT_MARK
 
 MANIFEST = "MANIFEST.txt"
 MAX_LINKS = 1 << 21
@@ -73,7 +74,7 @@ def _shared_notes(deployment: Deployment) -> Iterator[str]:
         pair for pair in zip(deployment.given_names, deployment.names, strict=True) if pair[0] != pair[1]
     ]:
         yield (
-            f"{plural(len(renamed), 'name')} had characters that are not safe in a configuration; one "
+            f"{plural(len(renamed), 'name')} had to change to be safe in a configuration; one "
             f"became {renamed[0][1]}."
         )
     if deployment.cluster.faults:
@@ -103,7 +104,7 @@ def _carry_over(old: Path, new: Path, replace: bool) -> None:
     if os.path.lexists(old) and (old.is_symlink() or not old.is_dir()):
         raise bad_input("exists and is not a plain folder", str(old), "Choose another place.")
     listed = (old / MANIFEST).read_text("utf-8", "replace") if (old / MANIFEST).is_file() else ""
-    is_ours = listed.startswith(f"# {MARK}")
+    is_ours = listed.startswith(f"# {EXPORT_MARK}")
     sums = {path: digest for digest, path in re.findall(r"^(\w{64})  (.*)$", listed, re.MULTILINE) if is_ours}
     for file in sorted(old.rglob("*")):
         path, is_plain = file.relative_to(old).as_posix(), file.is_file() and not file.is_symlink()

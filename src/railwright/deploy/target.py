@@ -9,8 +9,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from railwright.deploy.deployment import Deployment
+from railwright.facts.configuration import EXPORT_MARK
 
-MARK = "Written by railwright export"
 
 Files = Iterator[tuple[str, Callable[[], str]]]
 """Paths inside the target's folder. A text is made only when it is asked for, since the doctor wants few."""
@@ -39,7 +39,7 @@ class Target:
 
 
 def header(software: str, device: str = "") -> str:
-    return f"{MARK} for {software}" + f", device {device}" * bool(device) + "."
+    return f"{EXPORT_MARK} for {software}" + f", device {device}" * bool(device) + "."
 
 
 @cache

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from railwright.cluster.model import Cluster
+from railwright.deploy.deployment import Deployment
 from railwright.doctor.ports import PortTable, port_table
 from railwright.doctor.waits import Waits
 from railwright.fabric.build import build_fabric
@@ -151,6 +152,10 @@ class Case:
     @cached_property
     def fabric(self) -> Fabric | None:
         return build_fabric(self.cluster) if self.cluster and self.knows_fabric else None
+
+    @cached_property
+    def deployment(self) -> Deployment | None:
+        return Deployment(self.fabric) if self.fabric else None
 
     @cached_property
     def peers(self) -> dict[tuple[str, str], tuple[str, str]]:

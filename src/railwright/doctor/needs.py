@@ -36,6 +36,8 @@ MLX5_COUNTERS = "https://docs.kernel.org/networking/device_drivers/ethernet/mell
 HCCL_MANUAL = "https://github.com/hicann/hccl/tree/09300b70/docs/zh/user_guide"
 SONIC_HEADROOM = "https://github.com/sonic-net/sonic-swss/blob/e6b0c5b5/cfgmgr/buffer_headroom_mellanox.lua"
 SONIC_COMMANDS = "https://github.com/sonic-net/sonic-utilities/blob/691b1bbc/doc/Command-Reference.md"
+_CUMULUS = "https://docs.nvidia.com/networking-ethernet-software/cumulus-linux/Layer-1-and-Switch-Ports"
+CABLING_CHECK = f"{_CUMULUS}/Prescriptive-Topology-Manager-PTM"
 NVIDIA_SMI = "https://docs.nvidia.com/deploy/nvidia-smi/"
 KERNEL_PARAMETERS = "https://docs.kernel.org/admin-guide/kernel-parameters.html"
 

@@ -117,7 +117,9 @@ def parse_bytes(data: bytes, name: str, host: str = "", host_is_sure: bool = Fal
         found = _attempt(text, lambda: formats.pytorch.flight_recorder(text, load_pickle(data)))
         return _summed(name, [("pytorch-flight-recorder", found)])
     body = decode(data) or data.decode(errors="replace")
-    results: list[tuple[str, list[Fact]]] = []
+    results = list(formats.configuration.whole_file(Text(body, name, host)))
+    if cables := list(formats.cable_sheet.cable_sheet(Text(body, name))):
+        return _summed(name, [*results, ("cable-sheet", cables)])
     # A rank's number is in the prefix that cleaning takes off, so such logs are searched as they were.
     has_ranks = "[rank" in body
     if has_ranks:

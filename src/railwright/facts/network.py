@@ -76,6 +76,9 @@ class Neighbour(Fact):
     peer: str
     peer_port: str
     max_frame_bytes: int | None = None
+    rate_gbps: float | None = None
+    is_listed: bool = False
+    """It is a row of a spreadsheet, and no device's own word."""
 
 
 @dataclass(frozen=True, slots=True)

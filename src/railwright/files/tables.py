@@ -21,12 +21,21 @@ T = TypeVar("T")
 class Table:
     """The rows of a file. Mistakes are gathered while they are read, and raised together at the end."""
 
-    def __init__(self, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        *,
+        text: str | None = None,
+        rename: Callable[[list[str]], list[str]] | None = None,
+    ) -> None:
+        """`rename` turns the headings of someone else's table into ours."""
+        self.path, self._rename = path, rename or list
         self.line = 0
         self._problems: list[Problem] = []
         self._cells: list[str] = []
-        self._text = io.StringIO(read_text(path, MAX_BYTES))
+        self._text = io.StringIO(read_text(path, MAX_BYTES) if text is None else text)
         self._separator, header = self._find_header(required)
         known = [*required, *optional]
         self._columns = {name: i for i, name in enumerate(header) if name in known}
@@ -35,8 +44,7 @@ class Table:
         for name in self._columns:
             if header.count(name) > 1:
                 raise bad_input(f"the column {name!r} is given twice", self.where, "Remove one.")
-        self._header = header
-        for name in self.ignored_columns:
+        for name in () if rename else self.ignored_columns:
             remedy = suggest(name, set(known) - set(header))
             if remedy.startswith("Did"):
                 raise bad_input(f"unknown column {quoted(name)}", self.where, remedy)
@@ -50,8 +58,9 @@ class Table:
         while self.line < _HEADER_WITHIN_LINES and (text := self._text.readline()):
             self.line += 1
             for separator in ",;\t|":
-                names = [_column_name(cell) for cell in text[:100_000].split(separator)]
+                names = self._rename([_column_name(cell) for cell in text[:100_000].split(separator)])
                 if set(required) <= set(names):
+                    self._first_heading = _column_name(text.partition(separator)[0])
                     return separator, names
                 best = max(best, [name for name in required if name in names], key=len)
         missing = ", ".join(name for name in required if name not in best)
@@ -66,7 +75,7 @@ class Table:
                 self.line = first_line + reader.line_num
                 if not any(map(str.strip, self._cells)) or self._cells[0].startswith("#"):
                     continue
-                if _column_name(self._cells[0]) == self._header[0] != "":
+                if _column_name(self._cells[0]) == self._first_heading != "":
                     continue  # the header again, where two files were joined
                 if any(map(str.strip, self._cells[self._width :])):
                     self.complain("has more cells than the header", "Quote a value that holds a separator.")

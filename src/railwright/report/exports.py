@@ -5,6 +5,7 @@ from pathlib import Path
 
 from railwright.cluster.units import plural
 from railwright.deploy.exporting import Export
+from railwright.deploy.importing import Import
 from railwright.report.console import print_notes, print_table, say
 
 
@@ -15,3 +16,9 @@ def print_export(done: Export, folder: Path) -> None:
     print_notes(f"{name} is left out: it needs {lack}." for name, lack in done.skipped.items())
     print_notes(done.notes)
     say(f"Wrote {plural(len(done.files), 'file')}. Nothing was sent to any device.")
+
+
+def print_import(done: Import) -> None:
+    counts = f"{plural(done.hosts, 'host')}, {done.switches:,} switches and {plural(done.links, 'link')}"
+    say(f"Wrote {done.files[0]} and {done.files[1]}: {counts}.", "bold")
+    print_notes(done.notes)

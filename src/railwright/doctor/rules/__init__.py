@@ -3,7 +3,9 @@
 from railwright.doctor.rules import (  # noqa: F401
     accelerators,
     addressing,
+    cabling,
     counters,
+    drift,
     failures,
     hangs,
     links,

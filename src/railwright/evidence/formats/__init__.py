@@ -3,6 +3,8 @@
 from railwright.evidence.formats import (  # noqa: F401
     ascend,
     benchmarks,
+    cable_sheet,
+    configuration,
     environment,
     ethernet,
     infiniband,
@@ -18,6 +20,7 @@ from railwright.evidence.formats import (  # noqa: F401
     system,
 )
 from railwright.facts.base import Fact
+from railwright.facts.configuration import Configuration
 from railwright.facts.job import Benchmark, Perftest, Rank, Setting
 
 
@@ -25,4 +28,6 @@ def weight(fact: Fact) -> int:
     """How much a fact says about what kind of file holds it. Settings and ranks turn up in many."""
     if isinstance(fact, Benchmark | Perftest):
         return 2 * len(fact.rows) + 2
+    if isinstance(fact, Configuration):
+        return 0
     return 1 if isinstance(fact, Setting | Rank) else 2

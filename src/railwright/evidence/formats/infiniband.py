@@ -1,5 +1,6 @@
 """The InfiniBand fabric tools: ibnetdiscover, iblinkinfo, ibqueryerrors and perfquery."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from railwright.evidence.format import parses
@@ -19,11 +20,15 @@ _LANE_GBPS = {
     "NDR": 100,
     "XDR": 200,
 }
+# iblinkinfo gives a lane's signalling rate, and other tools its rate by name.
+_DATA_GBPS = {14.0625: 14.0, 25.78125: 25.0, 53.125: 50.0, 106.25: 100.0, 212.5: 200.0}
 
 
 def _node(description: str) -> str:
-    """A managed switch describes itself as `MF0;name:model/U1`."""
-    return word(r"^MF0;([^:]+)", description) or description.strip()
+    """A managed switch calls itself `MF0;name:model/U1`. A director's chip adds its slot: /L01/U1."""
+    if name := word(r"^MF0;([^:]+)", description):
+        return "-".join(filter(None, [name, word(r"/([LS]\d+)/U\d", description)]))
+    return description.strip()
 
 
 def _end(
@@ -56,8 +61,13 @@ def _end(
 
 @parses("ibnetdiscover", "sysimgguid=", "switchguid=", "caguid=", "SW ", "CA ")
 def ibnetdiscover(text: Text) -> Iterator[Fact]:
-    for head, body in text.blocks(r'^(Switch|Ca) +\d+ "([\w-]+)"(?: *# "([^"\n]*)")?'):
-        node = head[3] or head[2]
+    blocks = list(text.blocks(r'^(Switch|Ca) +\d+ "([\w-]+)"(?: *# "([^"\n]*)")?'))
+    names = {head[2]: _node(head[3] or head[2]) for head, _ in blocks}
+    # Nodes that nobody named all describe themselves alike.
+    counts = Counter(names.values())
+    names = {guid: name if counts[name] == 1 else f"{name} {guid}" for guid, name in names.items()}
+    for head, body in blocks:
+        node = names[head[2]]
         yield HostValue(
             text.at(head.start(), _node(node)),
             "infiniband_node",
@@ -74,7 +84,7 @@ def ibnetdiscover(text: Text) -> Iterator[Fact]:
                 head[1] == "Switch",
                 m[5],
                 m[6],
-                m[4] or m[2],
+                names.get(m[2]) or m[4] or m[2],
                 m[3],
             )
     row = (
@@ -99,7 +109,7 @@ def iblinkinfo(text: Text) -> Iterator[Fact]:
             node, is_switch = _node(m[2]), m[1] == "Switch"
             continue
         at, width, lane_gbps = text.at(m.start(), _node(m[3] or node)), whole(m[5]), number(m[6])
-        rate_gbps = width * lane_gbps if width and lane_gbps else None
+        rate_gbps = width * _DATA_GBPS.get(lane_gbps, lane_gbps) if width and lane_gbps else None
         state = m[7].lower().replace("initialize", "init")
         yield Port(
             at,
