@@ -45,7 +45,7 @@ class _PlannedFiles:
             self.of_device[own if own in self.devices else ""].append(path)
 
     def at_path(self, file: str) -> str | None:
-        tails = ("/".join(file.split("/")[-depth:]) for depth in (3, 2))
+        tails = ("/".join(file.split("/")[-depth:]) for depth in (4, 3, 2))
         return next((tail for tail in tails if tail in self.makers), None)
 
     def candidates(self, given: Configuration) -> list[str]:
