@@ -1,6 +1,7 @@
 """Real FRR routers, and Linux hosts around them, set up from nothing but the exported files."""
 
 import json
+import re
 import select
 import socket
 from contextlib import ExitStack, contextmanager, suppress
@@ -172,6 +173,19 @@ def test_a_two_tier_rail_fabric(tmp_path):
             for address in (address for (other, _), address in lab.nics.items() if other != host):
                 route = json.loads(lab.machines[host].run(f"ip -j route get {address} from {own}"))
                 assert route[0]["dev"] == interface
+
+        # FRR prints its configuration in its own order, with more and with less than it was given.
+        def drift():
+            shown = lab.machines["leaf1"].run("vtysh -c 'show running-config'")
+            # vtysh prints the name of the system, which here is not the router's own.
+            (tmp_path / "running").write_text(re.sub("hostname .*", "hostname leaf1", shown))
+            diagnosis = rw.diagnose(tmp_path / "running", cluster=fabric.cluster)
+            return diagnosis.checks["plan.drift"], [finding.summary for finding in diagnosis.findings]
+
+        assert drift() == ("pass", [])
+        lab.machines["leaf1"].run("vtysh -c configure -c 'router bgp' -c 'bgp router-id 192.0.2.1'")
+        assert "`bgp router-id 192.0.2.1` should be" in drift()[1][0]
+        expect_shortest_paths(lab)
 
         # Flows that differ only in their source port, as queue pairs do, use every uplink.
         pair, uplinks = [("node0", lab.nics["node0", "rdma0"], far)], ["swp5", "swp6", "swp7", "swp8"]

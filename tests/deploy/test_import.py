@@ -137,6 +137,7 @@ def test_real_files_import_and_simulate(shared, tmp_path, name, counts):
     ("text", "words"),
     [
         ("hello\n", "holds no cables"),
+        ("Server,NIC,Switch\ngpu1,mlx5_0,leaf\n", "no column b_port"),
         (sheet(cables=[*SHEET, ("gpu1", "mlx5_0", "leaf-b", "Ethernet1/7")]), "given:7.*but on line 2"),
         (sheet(cables=[*SHEET, ("gpu3", "", "leaf-b", "Ethernet1/7")]), "given:7.*a_port is empty"),
         (sheet(cables=SHEET[-1:]), "no host"),

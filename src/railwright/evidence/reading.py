@@ -20,7 +20,7 @@ from railwright.evidence import formats
 from railwright.evidence.format import FORMATS, Format
 from railwright.evidence.loaders import load_json, load_pickle, load_xml, salvage_json
 from railwright.evidence.logs import Log
-from railwright.evidence.sections import cleaned, sections, short_lines
+from railwright.evidence.sections import as_typed, cleaned, sections, short_lines
 from railwright.evidence.sources import READ_ERRORS, SYSFS_PATH, Source, reason, sources
 from railwright.evidence.text import Text, pattern
 from railwright.facts.base import Fact, Incomplete, Origin
@@ -117,8 +117,9 @@ def parse_bytes(data: bytes, name: str, host: str = "", host_is_sure: bool = Fal
         found = _attempt(text, lambda: formats.pytorch.flight_recorder(text, load_pickle(data)))
         return _summed(name, [("pytorch-flight-recorder", found)])
     body = decode(data) or data.decode(errors="replace")
-    results = list(formats.configuration.whole_file(Text(body, name, host)))
-    if cables := list(formats.cable_sheet.cable_sheet(Text(body, name))):
+    whole = Text(as_typed(body), name, host)
+    results = list(formats.configuration.whole_file(whole))
+    if cables := list(formats.cable_sheet.cable_sheet(whole)):
         return _summed(name, [*results, ("cable-sheet", cables)])
     # A rank's number is in the prefix that cleaning takes off, so such logs are searched as they were.
     has_ranks = "[rank" in body
@@ -127,7 +128,7 @@ def parse_bytes(data: bytes, name: str, host: str = "", host_is_sure: bool = Fal
         log.feed(body.encode(errors="replace"))
         results += _of_log(log)
     # A folder that merely holds the file yields to the name in a prompt.
-    for section in sections(Text(cleaned(body), name, host if host_is_sure else "")):
+    for section in sections(Text(cleaned(whole.body), name, host if host_is_sure else "")):
         is_sure = bool(section.host)
         section.host = section.host or host
         results += _parse_section(section, is_sure, {name for name, facts in results if facts}, not has_ranks)

@@ -33,15 +33,20 @@ _LAUNCHER = (
 _LABEL = r"^ {0,6}([\w.-]{0,60}\d[\w.-]{0,60}): ?(?= |$|(?<= ))"
 
 
-def cleaned(body: str) -> str:
-    """Line by line, so that line numbers stay."""
+def as_typed(body: str) -> str:
+    """Without what saving it, or a terminal, has added."""
     body = body.lstrip("\ufeff").replace("\0", "")
     # A search for one character is many times as fast as one for two.
     if "\r" in body:
         body = body.replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in body:
         body = re.sub(r"\x1b\[[\d;?]{0,30}[A-Za-z]", "", body)
-    body = body.replace("\t", " ").replace("\u00a0", " ")
+    return body
+
+
+def cleaned(body: str) -> str:
+    """Line by line, so that line numbers stay."""
+    body = as_typed(body).replace("\t", " ").replace("\u00a0", " ")
     if "`" in body:
         body = pattern(r"^```\w*$").sub("", body)
     if body.startswith("> ") and body.count("\n>") >= body.count("\n") - 1:

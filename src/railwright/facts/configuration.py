@@ -1,6 +1,6 @@
 """Files that say how a device should be, rather than how it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from railwright.facts.base import Fact
@@ -16,4 +16,5 @@ class Configuration(Fact):
     """`export` bears the mark. `switch` is a running configuration, which hides defaults and holds more."""
     device: str
     """The one that it names, if any."""
-    body: str
+    body: str = field(repr=False)
+    """It may hold passwords, so `parse` does not print it."""

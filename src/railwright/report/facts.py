@@ -15,7 +15,7 @@ _FACTS_SHOWN, _CHARACTERS_SHOWN = 60, 160
 
 def _plain(value: object) -> Any:
     if is_dataclass(value):
-        own = {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.name != "at"}
+        own = {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.name != "at" and f.repr}
         return {"kind": value.kind, **value.at._asdict(), **own} if isinstance(value, Fact) else own
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -37,7 +37,7 @@ def files_json(files: Sequence[ParsedFile]) -> dict[str, Any]:
 
 
 def _brief(fact: Fact) -> str:
-    values = {f.name: getattr(fact, f.name) for f in fields(fact) if f.name != "at"}
+    values = {f.name: getattr(fact, f.name) for f in fields(fact) if f.name != "at" and f.repr}
     words = " ".join(
         f"{name}={len(value) if isinstance(value, tuple | dict) and len(str(value)) > 60 else value}"
         for name, value in values.items()

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from railwright.cluster.loading import load_cluster
 from railwright.cluster.model import Cluster
-from railwright.deploy.importing.graph import Graph, largest_part
+from railwright.deploy.importing.graph import Graph, largest_part, some_of
 from railwright.deploy.importing.neighbours import graph_of_neighbours
 from railwright.deploy.importing.slurm import graph_of_slurm
 from railwright.deploy.names import slugs
@@ -68,6 +68,8 @@ def import_fabric(
         for n in graph.links
     )
     notes = [*graph.notes, f"The hosts are taken to be {preset.node.preset}; --node says otherwise."]
+    if renamed := [name for name in devices if safe[name] != name]:
+        notes.append(f"Renamed, to letters, digits, dots, _ and -: {some_of(renamed)}.")
     write_text(files[1], as_csv(["a_device", "a_port", "b_device", "b_port", "speed"], rows), replace=replace)
     write_text(files[0], _cluster_file(graph, preset, notes), replace=replace)
     return Import(files, len(graph.hosts), len(devices) - len(graph.hosts), len(graph.links), tuple(notes))

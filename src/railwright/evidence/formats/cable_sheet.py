@@ -40,6 +40,9 @@ def _columns(names: list[str]) -> list[str]:
             found[i] = "b_device" if "a_device" in found else "a_device"
         elif name in ("port", "interface") and i and found[i - 1] in _ENDS[::2]:
             found[i] = f"{found[i - 1][0]}_port"
+    lacking = [column for column in _ENDS[1::2] if column not in found]
+    if len(lacking) == 1 and found.count("port") == 1:
+        found[found.index("port")] = lacking[0]
     return found
 
 
@@ -53,10 +56,12 @@ def cable_sheet(text: Text) -> Iterator[Fact]:
     """Nothing, if it has no such headings."""
     if not pattern(r"(?i)[,;\t|].{0,40}(?:port|int|_name)").search(text.body[:3000]):
         return
-    body = text.body.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    body = text.body
     try:
         table = Table(Path(text.file), _ENDS, ["speed"], text=body, rename=_columns)
-    except InputError:
+    except InputError as error:
+        if pattern(r"has no column \w+\Z").match(error.problems[0].message):  # just one of the four
+            yield Incomplete(text.at(0), f"it {error.problems[0].message}")
         return
     lines = body.split("\n")
     try:
