@@ -54,7 +54,7 @@ def _gbps(cell: str) -> float:
 
 def cable_sheet(text: Text) -> Iterator[Fact]:
     """Nothing, if it has no such headings."""
-    if not pattern(r"(?i)[,;\t|].{0,40}(?:port|int|_name)").search(text.body[:3000]):
+    if not pattern(r"(?i)[,;\t|].{0,40}(?:port|int|nic|_name)").search(text.body[:3000]):
         return
     body = text.body
     try:
