@@ -34,6 +34,10 @@ class ScheduleError(ValueError):
     """A schedule is wrong. The message says where."""
 
 
+class SearchError(RuntimeError):
+    """A search could not finish. The trials that did are kept."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a simulation. `results` holds what there is so far."""
 

@@ -12,11 +12,12 @@ from typing import Annotated
 import typer
 
 from railwright import progress
-from railwright.errors import InputError, Problem, ScheduleError, printable
+from railwright.errors import InputError, Problem, ScheduleError, SearchError, printable
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="FILE", help="The cluster file.")]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, like fabric.planes=2.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, like fabric.planes=2; or @FILE for many."),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the ECMP hashes, and of all else that is random.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -38,7 +39,7 @@ def working(as_json: bool) -> Iterator[None]:
             yield
     except InputError as error:
         _fail(error.problems, as_json, 2)
-    except ScheduleError as error:
+    except (ScheduleError, SearchError) as error:
         _fail((Problem(str(error)),), as_json, 1)
     except MemoryError:
         _fail(

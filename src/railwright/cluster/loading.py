@@ -21,7 +21,8 @@ def load_cluster(
 ) -> Cluster:
     """Read a cluster file, or take its keys as a dictionary.
 
-    Each override is written as for `--set`: "fabric.planes=2". Raises InputError with every mistake found.
+    Each override is written as for `--set`: "fabric.planes=2", or "@tuned.yaml" for a file of keys.
+    Raises InputError with every mistake found.
     """
     if isinstance(source, Mapping):
         document, folder, name = Document("", copy.deepcopy(dict(source))), Path(), "cluster"
@@ -31,8 +32,23 @@ def load_cluster(
     if not isinstance(document.data, dict):
         remedy = "It needs at least `nodes: 128` and `node: dgx-h100`; `railwright init` writes one."
         raise bad_input("is not a cluster file", document.name, remedy)
+    return _loaded(document, folder, name, overrides)
+
+
+def with_keys(cluster: Cluster, keys: Mapping[str, Any]) -> Cluster:
+    """The same file with other values under keys like `job.parallel.tp`. None restores a default."""
+    document = copy.deepcopy(cluster._document)
+    for path, value in keys.items():
+        _put(document, tuple(path.split(".")), copy.deepcopy(value), "the search")
+    return _loaded(document, cluster._folder, cluster.name or "cluster", ())
+
+
+def _loaded(document: Document, folder: Path, name: str, overrides: Iterable[str]) -> Cluster:
     for override in [overrides] if isinstance(overrides, str) else overrides:
-        _apply(override, document)
+        if override.startswith("@"):
+            _merge(read_document(Path(override[1:])), document)
+        else:
+            _apply(override, document)
 
     problems: list[Problem] = []
     files = one_or_many(document.data.get("catalog"))
@@ -53,7 +69,7 @@ def load_cluster(
         )
         job = job.model_copy(update={"sync": sync})
     cluster = cluster.model_copy(update={"node": node, "fabric": fabric, "job": job})
-    cluster._document = document
+    cluster._document, cluster._folder = document, folder
     if problems := list(conflicts(cluster)):
         raise InputError(*problems)
     return cluster
@@ -64,6 +80,24 @@ def _apply(override: str, document: Document) -> None:
     key = tuple(path.strip().lower().split("."))
     if not equals or not all(key) or len(key) > MAX_DEPTH:
         raise bad_input(f"{quoted(override)} is not key=value", "--set", "Write it like fabric.planes=2.")
+    _put(document, key, parse_document(text, f"--set {path}").data, "--set")
+
+
+def _merge(overlay: Document, document: Document) -> None:
+    """Each key of the overlay replaces that one key, and leaves the rest of its section."""
+    if not isinstance(overlay.data, dict):
+        raise bad_input("holds no keys", overlay.name, "Write it like a part of a cluster file.")
+    sections: list[tuple[tuple[str, ...], dict[str, Any]]] = [((), overlay.data)]
+    for above, section in sections:
+        for name, value in section.items():
+            key = (*above, name)
+            if isinstance(value, dict):
+                sections.append((key, value))
+            else:
+                _put(document, key, value, overlay.places.get(key, overlay.name))
+
+
+def _put(document: Document, key: tuple[str, ...], value: Any, place: str) -> None:
     section = document.data
     for depth, name in enumerate(key[:-1]):
         inner = section.get(name)
@@ -71,14 +105,14 @@ def _apply(override: str, document: Document) -> None:
             inner = {"preset": inner}
         elif inner is None:
             inner = {}
-            document.places[key[: depth + 1]] = "--set"
+            document.places[key[: depth + 1]] = place
         elif not isinstance(inner, dict):
-            raise bad_input(f"{name} has no keys", f"--set {path}", f"Set {name} as a whole.")
+            raise bad_input(f"{name} has no keys", f"{place} {'.'.join(key)}", f"Set {name} as a whole.")
         section[name] = inner
         section = inner
-    section[key[-1]] = parse_document(text, f"--set {path}").data
-    document.places = {k: place for k, place in document.places.items() if k[: len(key)] != key}
-    document.places[key] = "--set"
+    section[key[-1]] = value
+    document.places = {k: where for k, where in document.places.items() if k[: len(key)] != key}
+    document.places[key] = place
 
 
 def _expanded(document: Document, folder: Path, catalog: Catalog, problems: list[Problem]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The cluster file, as frozen records."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PrivateAttr
@@ -199,6 +200,8 @@ class Cluster(Record):
     hosts: Hosts = Field(default_factory=Hosts)
 
     _document: Document = PrivateAttr(default_factory=lambda: Document(""))
+    _folder: Path = PrivateAttr(default_factory=Path)
+    """Where the files that it names are."""
 
     @property
     def ranks(self) -> int:

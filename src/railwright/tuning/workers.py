@@ -1,0 +1,114 @@
+"""Where trials run: in this process, on this machine's cores, or on a Dask cluster."""
+
+import importlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from railwright import progress
+from railwright.errors import InputError, bad_input, quoted
+
+Point = dict[str, Any]
+Measure = Callable[[Any, Point], dict[str, Any]]
+"""A function at the top of a module. It gets what all trials share and one point, and returns JSON."""
+Answer = tuple[dict[str, Any] | None, str]
+"""A result, or why there is none."""
+Pool = Callable[[Measure, Any, Sequence[Point]], Iterator[tuple[int, Answer]]]
+"""It yields each point's place and answer, as they finish."""
+
+_CONNECT_S, _IDLE_S = 10, 20
+
+
+class WorkersLost(RuntimeError):
+    pass
+
+
+def extra(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise bad_input(f"this needs {module}", remedy="Run: pip install 'railwright[tune]'") from None
+
+
+def attempt(measure: Measure, shared: Any, point: Point) -> Answer:
+    with progress.listening(lambda task, share_done: None):
+        try:
+            return measure(shared, point), ""
+        except InputError as error:
+            return None, " ".join(map(str, error.problems))
+        except Exception as error:  # one trial must not end the search
+            return None, f"{type(error).__name__}: {error}"
+
+
+def pool(workers: int | None, scheduler: str | None) -> AbstractContextManager[Pool]:
+    if workers is not None and not 1 <= workers <= 1024:
+        raise bad_input(f"{workers} is not from 1 to 1,024", "--workers")
+    if scheduler and workers:
+        raise bad_input("the scheduler has its own workers", "--workers", "Give one of the two.")
+    return _dask(scheduler) if scheduler else _local(workers)
+
+
+@contextmanager
+def _local(workers: int | None) -> Iterator[Pool]:
+    # Unlike the standard library's pool, loky's does not run a user's script again in each worker.
+    import loky
+
+    count = workers or loky.cpu_count()
+    executors: list[Any] = []
+
+    def run(measure: Measure, shared: Any, points: Sequence[Point]) -> Iterator[tuple[int, Answer]]:
+        if count == 1 or (len(points) == 1 and not executors):
+            yield from ((i, attempt(measure, shared, point)) for i, point in enumerate(points))
+            return
+        if not executors:
+            executors.append(
+                loky.ProcessPoolExecutor(count, timeout=_IDLE_S, env={"OPENBLAS_NUM_THREADS": "1"})
+            )
+        waiting, running = iter(enumerate(points)), dict[Any, int]()
+        try:
+            while True:
+                for i, point in islice(waiting, 2 * count - len(running)):
+                    running[executors[0].submit(attempt, measure, shared, point)] = i
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        except BrokenExecutor:
+            raise WorkersLost(
+                "a worker was killed, perhaps for lack of memory; try fewer --workers"
+            ) from None
+
+    try:
+        yield run
+    finally:
+        for executor in executors:
+            executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Pool]:
+    dask = extra("distributed")
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    try:
+        client = dask.Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError):
+        message, remedy = f"no Dask scheduler answers at {quoted(address)}", "Write it like tcp://host:8786."
+        raise bad_input(message, "--scheduler", remedy) from None
+
+    def run(measure: Measure, shared: Any, points: Sequence[Point]) -> Iterator[tuple[int, Answer]]:
+        if not client.nthreads():
+            progress.warn("The Dask scheduler has no workers yet. Waiting for one.")
+        futures = {client.submit(attempt, measure, shared, p, pure=False): i for i, p in enumerate(points)}
+        for future in dask.as_completed(futures, loop=client.loop):
+            try:
+                answer = future.result()
+            except Exception as error:  # Dask has tried other workers already
+                raise WorkersLost(f"the Dask cluster gave up ({type(error).__name__})") from None
+            yield futures[future], answer
+
+    with client:
+        yield run
