@@ -1,0 +1,58 @@
+"""tune congestion."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import railwright as rw
+from railwright.cli.common import AsJson, ClusterFile, Force, Overrides, Seed
+from railwright.cli.tune.common import Out, Scheduler, Workers, finish
+
+
+def congestion(
+    file: ClusterFile,
+    trials: Annotated[int, typer.Option(help="How many settings to try.")] = 100,
+    hosts: Annotated[int | None, typer.Option(help="The most hosts that send.", show_default="64")] = None,
+    patterns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Of incast, all_to_all, permutation.", show_default="all"),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Unseen seeds on which the winner is judged.")] = 5,
+    pause_weight: Annotated[float, typer.Option(help="What pauses count for, beside time at 1.")] = 0.1,
+    sampler: Annotated[str, typer.Option(help="tpe, which is Bayesian, or random.")] = "tpe",
+    measure: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Run this for each trial, in place of the simulator."),
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one run of that command.")] = 600,
+    out: Out = Path("out/congestion"),
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    overrides: Overrides = None,
+    seed: Seed = 0,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search ECN thresholds and DCQCN's knobs, in the simulator or on real hardware."""
+    finish(
+        lambda: rw.tune_congestion(
+            rw.load_cluster(file, overrides or ()),
+            out,
+            trials=trials,
+            hosts=hosts,
+            patterns=patterns,
+            seeds=seeds,
+            pause_weight=pause_weight,
+            sampler=sampler,
+            measure=measure,
+            timeout_s=timeout,
+            seed=seed,
+            workers=workers,
+            scheduler=scheduler,
+            replace=force,
+        ),
+        out,
+        force,
+        as_json,
+    )

@@ -1,0 +1,158 @@
+"""ECN thresholds and DCQCN's knobs, by Bayesian optimisation on the packet engine or on real hardware."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from railwright.cluster.model import Cluster
+from railwright.cluster.units import plural
+from railwright.errors import bad_input, choose
+from railwright.fabric.build import build_fabric
+from railwright.fabric.graph import Fabric
+from railwright.fabric.qos import TRAINING, plan_qos
+from railwright.tuning.congestion import hardware, traffic, verdict
+from railwright.tuning.congestion.knobs import keys_of, knobs_of, settings_of
+from railwright.tuning.congestion.search import SAMPLERS, Bench, Plan, search
+from railwright.tuning.outcome import Tuning, claim, write_overlay
+from railwright.tuning.study import open_study
+from railwright.tuning.workers import extra
+
+_BATCH = 4
+
+
+def tune_congestion(
+    cluster: Cluster,
+    folder: str | os.PathLike[str],
+    *,
+    trials: int = 100,
+    hosts: int | None = None,
+    patterns: str | Sequence[str] | None = None,
+    seeds: int = 5,
+    pause_weight: float = 0.1,
+    sampler: str = "tpe",
+    measure: str | Sequence[str] | None = None,
+    timeout_s: float = 600,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    replace: bool = False,
+) -> Tuning:
+    """Search ECN thresholds and DCQCN's knobs, and write the overlay `folder`/congestion.yaml.
+
+    Trials run `patterns` (all) on the packet engine, on at most `hosts` (64) of the cluster's hosts; or
+    else the command `measure`, one at a time. The gain is judged on `seeds` seeds that the search never saw.
+    """
+    plan = Plan(trials, seeds, pause_weight, choose(sampler, SAMPLERS, "sampler", "--sampler"), seed)
+    simulated_only = {
+        "--hosts": hosts,
+        "--patterns": patterns,
+        "--workers": workers,
+        "--scheduler": scheduler,
+    }
+    if measure is not None and (
+        given := [name for name, value in simulated_only.items() if value is not None]
+    ):
+        raise bad_input("has no effect on a measuring command, which runs alone", given[0], "Leave it out.")
+    hosts = 64 if hosts is None else hosts
+    _check_numbers(plan, hosts, timeout_s)
+    whole = _tunable(cluster)
+    knobs = knobs_of(whole)
+    baseline = settings_of(whole, knobs)
+    extra("optuna")
+    path = claim(folder, "congestion.yaml", replace)
+
+    if measure is None:
+        part, names = traffic.part_of(cluster, hosts), _patterns(patterns)
+        for name in names:
+            traffic.flows_of(part, hosts, name)  # refuse now what every trial would
+        with open_study(folder, workers, scheduler, replace) as study:
+            bench = Bench(study, traffic.simulate, (part.cluster, hosts), names, _BATCH)
+            found = search(bench, knobs, baseline, plan)
+        notes = _simulation_notes(whole, part, hosts)
+    else:
+        command = hardware.Command(cluster, hardware.command_words(measure), timeout_s)
+        with open_study(folder, 1, None, replace) as study:
+            found = search(Bench(study, hardware.measure, command, ("measured",), 1), knobs, baseline, plan)
+        notes = ["The command's last run is with the file's own settings, unless that run is an earlier one."]
+
+    objection = verdict.objection(found, pause_weight)
+    best, after = (baseline, found.before) if objection else (found.winner, found.after)
+    answer = (
+        f"Keep the settings that you have: the best of {plural(trials, 'trial')} {objection}."
+        if objection
+        else f"Change the ECN thresholds and DCQCN's knobs to the best of {plural(trials, 'trial')}."
+    )
+    write_overlay(path, answer, keys_of(cluster, best))
+    return Tuning(
+        title=f"Congestion control: {cluster.name}",
+        answer=answer,
+        baseline=verdict.summary(baseline, found.before, found.unseen_seeds[0]),
+        best=verdict.summary(best, after, found.unseen_seeds[0]),
+        gain=None if objection else verdict.gain(found, measure is None),
+        files=(path,),
+        tables=verdict.tables(found, knobs, baseline),
+        plots=(verdict.trade_off(found, baseline),),
+        notes=(*notes, *study.notes),
+        **({} if objection else _steps(str(path))),
+    )
+
+
+def _check_numbers(plan: Plan, hosts: int, timeout_s: float) -> None:
+    limits = {
+        "--trials": (plan.trials, 1, 10_000),
+        "--seeds": (plan.seeds, 2, 100),
+        "--pause-weight": (plan.pause_weight, 0, 10),
+        "--hosts": (hosts, 3, 1024),
+        "--timeout": (timeout_s, 0.01, 1_000_000),
+        "--seed": (plan.seed, 0, 2**32 - 1),
+    }
+    for name, (value, least, most) in limits.items():
+        if not least <= value <= most:
+            raise bad_input(f"{value} is not from {least:,} to {most:,}", name)
+
+
+def _tunable(cluster: Cluster) -> Fabric:
+    spec = cluster.fabric
+    if spec.transport != "roce":
+        message = f"ECN and DCQCN are tuned for RoCE, so on {spec.transport} there is nothing to search"
+        raise cluster.error("fabric.transport", message)
+    if spec.control != "dcqcn":
+        message = f"only dcqcn is tuned, not {spec.control}"
+        raise cluster.error(
+            "fabric.congestion_control", message, "Set it to dcqcn, or use `railwright sweep`."
+        )
+    fabric = build_fabric(cluster)
+    if not fabric.switches.count or cluster.ranks <= fabric.nodes.domain_ranks:
+        raise cluster.error("nodes", "no traffic crosses a switch, so there is nothing to search")
+    plan = plan_qos(fabric)
+    if plan.classes[plan.number(TRAINING)].marking != "ecn":
+        message = "DCQCN never acts on a class that is not marked"
+        raise cluster.error(f"fabric.qos.classes.{TRAINING}.marking", message, "Set it to ecn.")
+    return fabric
+
+
+def _patterns(asked: str | Sequence[str] | None) -> tuple[str, ...]:
+    if asked is None:
+        return traffic.PATTERNS
+    words = asked.split(",") if isinstance(asked, str) else asked
+    chosen = {choose(word, traffic.PATTERNS, "pattern", "--patterns") for word in words or [""]}
+    return tuple(name for name in traffic.PATTERNS if name in chosen)
+
+
+def _simulation_notes(whole: Fabric, part: Fabric, hosts: int) -> list[str]:
+    ranks, used = len(traffic.ranks_of(part, hosts)), min(hosts, part.nodes.count)
+    notes = [f"The traffic is between {plural(ranks, 'rank')} on the first {plural(used, 'host')}."]
+    if part.nodes.count < whole.nodes.count:
+        notes.append(f"The fabric was built for {part.nodes.count:,} nodes on one site, without faults.")
+    return [*notes, "The packet engine's DCQCN has been checked against other simulators, not against a NIC."]
+
+
+def _steps(overlay: str) -> dict[str, str]:
+    return {
+        "apply": f"railwright export FILE --set {shlex.quote('@' + overlay)} --to all --out export; "
+        "then load the switches' files and run host/nics.sh, on a few leaves first.",
+        "check": "Run nccl-tests' alltoall_perf before and after. Compare its times, and the rise of the "
+        "pause counters of `ethtool -S`. Or search on the hardware itself, with --measure.",
+        "way_back": "Export without the overlay and load the switches' files again. nics.sh does not reset "
+        "knobs: write the values under Now to cc_params, or reboot and run the old nics.sh.",
+    }
