@@ -41,8 +41,13 @@ def policy(
         balance = _native.Balance.ADAPTIVE if by_capacity else _native.Balance.SPRAY
     if one_path and balance in (_native.Balance.ADAPTIVE, _native.Balance.SPRAY):
         balance = _native.Balance.HASH
-    seeds = [(tier_seed + seed * 0x9E3779B97F4A7C15) % 2**64 for tier_seed in spec.hash_seeds]
+    seeds = tier_seeds(fabric, seed)
     return _native.Policy(balance, spec.pairs * connections, same_rail, seeds, spec.hash_queue_pair)
+
+
+def tier_seeds(fabric: Fabric, seed: int) -> list[int]:
+    """Of the hash at each tier, from the leaves upwards."""
+    return [(each + seed * 0x9E3779B97F4A7C15) % 2**64 for each in fabric.cluster.fabric.hash_seeds]
 
 
 def describe_balancing(fabric: Fabric, seed: int, seeds: int = 1) -> str:

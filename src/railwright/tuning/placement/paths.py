@@ -1,0 +1,131 @@
+"""Path numbers, as `pinned` load balancing reads them, on which flows share as few links as can be.
+
+A path has a digit per tier: the uplink that the source's side climbs, and that the destination's side
+comes down. So each tier is an edge colouring, with switches as vertices and uplinks as colours.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from railwright import progress
+from railwright.arrays import Ints, Longs, count_to, ints
+from railwright.engines.flows import Flows
+from railwright.fabric.graph import Fabric, LinkKind
+from railwright.fabric.routing import explaining_cuts, policy
+from railwright.tuning.placement.colouring import colour_edges
+from railwright.tuning.placement.ports import SOURCE_PORTS, Hash
+
+_AVOIDED = 1 << 20  # the load that a faulty link starts with
+_ODDS = 8  # ports tried at first, for each path that there is
+
+
+@dataclass(frozen=True)
+class Pins:
+    path: Longs
+    source_port: Longs | None
+    """None if no port selects a path on this fabric; see `why_no_ports`."""
+    climbing: int
+    """Flows that go above their leaf."""
+    most_on_a_link: int
+    """Between switches."""
+
+
+def why_no_paths(fabric: Fabric) -> str:
+    if fabric.tiers < 2 and (fabric.shape or not fabric.cluster.fabric.cables):
+        return "every flow has only one"
+    if fabric.shape is None or fabric.shape.sites > 1:
+        return "they need a generated Clos on one site"
+    return ""
+
+
+def why_no_ports(fabric: Fabric) -> str:
+    spec = fabric.cluster.fabric
+    if spec.transport not in ("roce", "tcp") or spec.balancing != "ecmp" or not spec.hash_queue_pair:
+        return "only RoCE or TCP with `ecmp` and `hash_queue_pair` picks a path by the source port"
+    if spec.pairs > 1 or fabric.nodes.ports_per_nic > 1 or np.diff(fabric.nodes.nic_offsets).max() > 1:
+        return "each flow is split over several queue pairs or NIC ports"
+    return ""
+
+
+def pin_flows(fabric: Fabric, flows: Flows, seed: int = 0) -> Pins:
+    """All flows are taken to run at once, and to be equal. `seed` is that of the hash."""
+    clos, cables = _Clos(fabric), _end_cables(fabric, flows)
+    leaves = np.where(cables >= 0, fabric.links.b[cables] - fabric.switches.first, 0)
+    path, height = np.zeros(len(flows), np.int64), np.zeros(len(flows), int)
+    at, unit = leaves.copy(), 1
+    load = np.where(np.repeat(fabric.links.bytes_per_s < fabric.healthy_bytes_per_s, 2), _AVOIDED, 0)
+    for count in clos.uplinks:
+        rising = np.flatnonzero(at[:, 0] != at[:, 1])
+        digit = ints(colour_edges(at[rising, 0].tolist(), at[rising, 1].tolist(), count))
+        path[rising] += unit * digit.astype(np.int64)
+        height[rising] += 1
+        links, at[rising] = clos.climb(at[rising], digit)
+        np.add.at(load, links, 1)
+        unit *= count
+
+    hashing = None if why_no_ports(fabric) else Hash(fabric, seed)
+    ports, climbing = np.full(len(flows), int(SOURCE_PORTS[0])), np.flatnonzero(height).tolist()
+    for done, i in enumerate(climbing):
+        progress.report("Choosing paths", done / len(climbing))
+        tiers = int(height[i])
+        options = np.arange(math.prod(clos.uplinks[:tiers]))
+        if hashing:
+            flow = int(flows.src[i]), int(flows.dst[i]), int(cables[i, 0])
+            first_tries = min(_ODDS * len(options) * math.prod(clos.parallel[:tiers]), len(SOURCE_PORTS))
+            for tries in sorted({first_tries, len(SOURCE_PORTS)}):
+                options = hashing.paths(*flow, clos.uplinks[:tiers], clos.parallel[:tiers], tries)
+                if path[i] in options:
+                    break
+        links = clos.links(leaves[i], path[i : i + 1], tiers)
+        if (path[i] not in options or load[links].max() >= _AVOIDED) and options.max() >= 0:
+            # No port selects its colour, or that crosses a fault: it takes the emptiest path that is left.
+            load[links] -= 1
+            named = options[options >= 0]
+            links = clos.links(leaves[i], named, tiers)
+            best = int(np.argmin(load[links].max(axis=1)))
+            path[i] = named[best]
+            load[links[best]] += 1
+        if hashing:
+            ports[i] = SOURCE_PORTS[np.argmax(options == path[i])] if path[i] in options else -1
+    has_ports = hashing is not None and bool((ports >= 0).all())
+    return Pins(path, ports if has_ports else None, len(climbing), int((load % _AVOIDED).max()))
+
+
+class _Clos:
+    """Switches are counted from 0. The uplinks of each are consecutive links."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        assert fabric.shape is not None
+        links, tiers = fabric.links, fabric.shape.tiers
+        self.uplinks, self.parallel = [t.uplinks for t in tiers[:-1]], [t.parallel for t in tiers[1:]]
+        self._above = links.b - fabric.switches.first
+        between = np.flatnonzero(links.kind > LinkKind.NODE_LEAF)
+        self._first_uplink = between[0] + np.searchsorted(
+            links.a[between], fabric.switches.first + count_to(fabric.switches.count)
+        )
+
+    def climb(self, ends: Ints, digit: Ints | Longs) -> tuple[Longs, Ints]:
+        """For pairs of switches: the directed links up from one and down to the other, and the pair above."""
+        cables = self._first_uplink[ends] + digit[:, None]
+        return 2 * cables + [0, 1], self._above[cables]
+
+    def links(self, leaves: Ints, paths: Longs, tiers: int) -> Longs:
+        found, ends = [], leaves[None]
+        for count in self.uplinks[:tiers]:
+            paths, digit = np.divmod(paths, count)
+            links, ends = self.climb(ends, digit)
+            found.append(links)
+        return np.hstack(found)
+
+
+def _end_cables(fabric: Fabric, flows: Flows) -> Ints:
+    """By which each flow enters and leaves the network, or -1. Other planes mirror the first."""
+    routing, found = policy(fabric, one_path=True), []
+    is_nic_cable = (fabric.links.kind == LinkKind.NODE_LEAF).tobytes()
+    with explaining_cuts(fabric):
+        for src, dst in zip(flows.src.tolist(), flows.dst.tolist(), strict=True):
+            route = fabric.router.route(routing, src, dst, 0)
+            found.append([link // 2 for link, _ in route if is_nic_cable[link // 2]][:2] or [-1, -1])
+    return ints(found).reshape(-1, 2)

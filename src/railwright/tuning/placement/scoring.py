@@ -1,0 +1,104 @@
+"""A job's flows in the flow engine, while the other jobs keep sending."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from railwright.arrays import Floats, Ints, count_to, ints
+from railwright.cluster.loading import with_keys
+from railwright.cluster.model import Cluster
+from railwright.collectives.schedule import Reducers
+from railwright.deploy.grouping import tiers_of_nodes
+from railwright.engines.flow_files import read_flows
+from railwright.engines.flows import Flows, make_flows, run_flows, waiting_in_a_cycle
+from railwright.engines.wire import payload_efficiency
+from railwright.fabric.build import build_fabric
+from railwright.fabric.graph import Fabric
+from railwright.fabric.routing import policy
+from railwright.tuning.placement.choice import ring_hops
+from railwright.workloads.placement import ranks_on
+
+RING_BYTES = 1 << 30
+_ENDLESS_BYTES = 2.0**60
+_built: dict[str, Fabric] = {}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """What a worker needs."""
+
+    cluster: Cluster
+    placements: list[list[int]]
+    other_hops: list[list[int]]
+    """The sending nodes, and the receiving ones."""
+    flow_file: str | None
+    flow_text_digest: str
+    """So that trials of an earlier file under the same name are not taken up."""
+
+
+def measure(contest: Contest, point: dict[str, Any]) -> dict[str, Any]:
+    cluster = contest.cluster
+    # A cable list may change under the same name, so only generated fabrics are kept.
+    if (key := cluster.model_dump_json(warnings=False)) not in _built or cluster.fabric.cables:
+        _built.clear()
+        _built[key] = build_fabric(cluster)
+    pattern = job_pattern(cluster, len(contest.placements[0]), contest.flow_file)
+    others = endless_flows(cluster, *map(ints, contest.other_hops))
+    times = [
+        finish_us(_built[key], on_nodes(cluster, pattern, ints(nodes)), others, point["seed"])
+        for nodes in contest.placements
+    ]
+    return {"time_us": [float(each.max(initial=0)) for each in times]}
+
+
+def job_pattern(cluster: Cluster, count: int, flow_file: str | None) -> Flows:
+    """Between the ranks of the job."""
+    if flow_file is not None:
+        return read_flows(flow_file, count * cluster.node.gpus)
+    return _between(cluster, *ring_hops([count_to(count)]), RING_BYTES)
+
+
+def on_nodes(cluster: Cluster, pattern: Flows, nodes: Ints) -> Flows:
+    ranks = ranks_on(cluster, nodes)
+    return replace(pattern, src=ranks[pattern.src], dst=ranks[pattern.dst])
+
+
+def contending_hops(fabric: Fabric, jobs: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """In a Clos, a hop that stays under its leaves shares no link with another job."""
+    src, dst = ring_hops(jobs)
+    leaf = tiers_of_nodes(fabric)[0] if fabric.shape else count_to(fabric.cluster.nodes)
+    return src[leaf[src] != leaf[dst]], dst[leaf[src] != leaf[dst]]
+
+
+def endless_flows(cluster: Cluster, src: Ints, dst: Ints) -> Flows:
+    return _between(cluster, src, dst, _ENDLESS_BYTES)
+
+
+def together(flows: Flows, others: Flows) -> Flows:
+    columns = ("src", "dst", "size_bytes", "start_s", "weight", "label", "path")
+    joined = {name: np.concatenate([getattr(flows, name), getattr(others, name)]) for name in columns}
+    return Flows(**joined, before=flows.before, after=flows.after)  # type: ignore[arg-type]
+
+
+def finish_us(fabric: Fabric, flows: Flows, others: Flows, seed: int) -> Floats:
+    efficiency = payload_efficiency(fabric.cluster, ideal=False)
+    everything = together(flows, others)
+    arrival_s, latency_s = run_flows(fabric, everything, policy(fabric, seed), efficiency, True, Reducers())
+    if np.isnan(arrival_s).any():
+        raise waiting_in_a_cycle(np.isnan(arrival_s))
+    return (arrival_s + latency_s)[: len(flows)] * 1e6
+
+
+def with_pinning(fabric: Fabric) -> Fabric:
+    keys = {"fabric.load_balancing": "pinned", "fabric.queue_pairs": None}
+    return replace(fabric, cluster=with_keys(fabric.cluster, keys))
+
+
+def _between(cluster: Cluster, src: Ints, dst: Ints, size_bytes: float) -> Flows:
+    """A flow for each NIC that has a rank of its own, as the channels of a ring use them."""
+    gpus = cluster.node.gpus
+    lanes = max(1, min(gpus, cluster.node.nics))
+    local = count_to(lanes) * gpus // lanes
+    return make_flows(src[:, None] * gpus + local, dst[:, None] * gpus + local, size_bytes)
