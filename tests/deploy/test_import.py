@@ -1,5 +1,6 @@
 import csv
 import json
+from collections import Counter
 
 import pytest
 
@@ -111,9 +112,7 @@ def test_slurm_tree(tmp_path):
     tree += "SwitchName=top Switches=s[1-2]\n"
     done = imported(tmp_path, tree)
     assert (done.hosts, done.switches) == (4, 3)
-    assert {(row[0], row[2], row[4]) for row in rows(done, 5) if row[2] == "top"} == {
-        (leaf, "top", f"{2 * 8 * 400}Gbps") for leaf in ("s1", "s2")
-    }
+    assert Counter(row[0] for row in rows(done) if row[2] == "top") == {"s1": 2 * 8, "s2": 2 * 8}
 
 
 @pytest.mark.parametrize(
@@ -161,6 +160,58 @@ def test_names_stay_text(tmp_path):
     done = imported(tmp_path, sheet(cables=cables))
     assert not set("=$(|@") & set(done.files[1].read_text())
     assert built(done).cluster.nodes == 2
+
+
+def two_rails(nics=("mlx5_0", "mlx5_3"), port="Ethernet{}/1", more=()):
+    cables = [
+        (f"gpu{h}", nic, f"leaf{i}", port.format(h), "400G") for h in (1, 2, 3) for i, nic in enumerate(nics)
+    ]
+    return sheet("Server,NIC,Switch,Port,Speed (Gb/s)", [*cables, *more])
+
+
+@pytest.mark.parametrize(
+    ("text", "nics", "devices"),
+    [
+        (two_rails(), "", "mlx5_0,mlx5_3"),
+        (two_rails(), "mlx5_3,mlx5_0", "mlx5_3,mlx5_0"),
+        (two_rails(port="eth{}"), "", "mlx5_0,mlx5_3"),
+        (
+            two_rails(more=[(f"gpu{h}", "eth0", "oob", f"Gi1/{h}", "1G") for h in (1, 2, 3)]),
+            "",
+            "mlx5_0,mlx5_3",
+        ),
+        (
+            two_rails(more=[(f"gpu{h}", "LOM", "oob", f"Gi1/{h}", "25G") for h in (1, 2, 3)]),
+            "",
+            "mlx5_0,mlx5_3",
+        ),
+        (two_rails(("NIC 0", "NIC 1")), "", "mlx5_0,mlx5_1"),
+        (two_rails(("left", "right")), "right,left", "mlx5_0,mlx5_1"),
+    ],
+)
+def test_an_import_agrees_with_its_own_source(tmp_path, text, nics, devices):
+    done = imported(tmp_path, text, nics=nics)
+    assert (done.hosts, done.switches, done.links) == (3, 2, 6)
+    fabric = built(done)
+    diagnosis = rw.diagnose(tmp_path / "given", cluster=fabric.cluster)
+    assert (diagnosis.checks["plan.cabling"], diagnosis.findings) == ("pass", ())
+    rw.export(fabric, "nccl", tmp_path)
+    assert f"NCCL_IB_HCA=={devices}\n" in (tmp_path / "nccl/nccl.conf").read_text()
+
+
+def test_nics_known_only_by_their_addresses_follow_their_leaves(tmp_path):
+    for leaf in (0, 1):
+        (tmp_path / f"lldp/leaf{leaf}").mkdir(parents=True)
+        (tmp_path / f"lldp/leaf{leaf}/out").write_text(
+            "".join(
+                f"lldp.swp{h}.chassis.name=gpu{h}.example.com\n"
+                f"lldp.swp{h}.port.mac=02:00:00:00:0{h}:0{(h + leaf) % 2}\n"
+                for h in (1, 2)
+            )
+        )
+    done = rw.import_fabric(tmp_path / "lldp", tmp_path / "out")
+    assert rows(done, 3) == {(f"gpu{h}", f"nic{i}", f"leaf{i}") for h in (1, 2) for i in (0, 1)}
+    assert rw.diagnose(tmp_path / "lldp", cluster=built(done).cluster).checks["plan.cabling"] == "pass"
 
 
 def test_the_command(tmp_path):

@@ -49,6 +49,12 @@ MISTAKES = [
     ("nvidia", "slurm/tree/topology.conf", r"node\[0-7\]", "node[0-6]", "node[0-6]"),
     ("nvidia", "cables/compute.csv", r"node2,nic1,.*\n", "", "missing"),
     ("nvidia", "cables/compute.csv", r"(node2,nic1,\w+,\w+,)400", r"\g<1>200", "200 Gb/s"),
+    ("nvidia", "cables/compute.csv", "node2,nic1,leaf1", "node2,nic1,laef1", "does not have"),
+    ("nvidia", "cables/compute.csv", r"\Z", "leaf0,p20,leaf1,p20\n", "no such cable"),
+    ("nvidia", "cables/compute.csv", ",blue", ",red", "should be"),
+    ("nvidia", "host/nics.sh", "set -eu", "set -eu\nexit", "`exit`"),
+    ("nvidia", "nccl/nccl.conf", r"(?s)# Written.*?\n(.*)TC=106", r"\1TC=104", "TC=104"),
+    ("nvidia", "slurm/tree/topology.conf", r"(?s)# Written.*?\n(.*?)0-7", r"\g<1>0-6", "node[0-6]"),
     ("nvidia", "bom/bom.csv", r"(?m)^compute,.*\n", "", "is missing"),
     ("ascend", "hccl/hccl.env", "TC=104", "TC=132", "TC=132"),
     ("ascend", "hccl/rank_table.json", '"10.3.0.2"', '"10.2.0.2"', "10.2.0.2"),
@@ -144,6 +150,24 @@ def test_a_running_configuration(exports, tmp_path):
     assert "mtu 1500" in (tmp_path / "paste").read_text().splitlines()[finding.evidence[0].line - 1]
     (tmp_path / "paste").write_text("hostname leaf1\nrouter bgp 1\n neighbor 192.0.2.1 remote-as 2\n")
     assert rw.diagnose(tmp_path / "paste", cluster=cluster).checks["plan.drift"] == "not checked"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "words"),
+    [
+        ("cumulus/leaf1.sh", r"\Z", "nv set interface swp1 link state down\n", "state down` is not in"),
+        ("cumulus/leaf1.sh", r"\Z", "nv set interface swp60 link state down\n", ""),
+        ("cumulus/leaf1.sh", "swp1 description node0", "eth0 ip address dhcp", "node0` is missing"),
+        ("eos/leaf1.cfg", "   address-family", "   neighbor fabric shutdown\n   address-family", "shutdown"),
+        ("eos/leaf1.cfg", r"\Z", "ip route 10.1.0.0/16 Null0\n", "Null0"),
+        ("nxos/leaf1.cfg", "  no shutdown\n", "", "no shutdown` is missing"),
+    ],
+)
+def test_a_running_configuration_that_turns_something_off(exports, tmp_path, path, old, new, words):
+    cluster, folder = exports("nvidia")
+    running = re.sub(".*Written by.*\n", "", (folder / path).read_text())
+    (tmp_path / "paste").write_text(re.sub(old, new, running, count=1))
+    assert [words in f.summary for f in found(tmp_path / "paste", cluster)] == ([True] if words else [])
 
 
 def test_a_running_host(exports, tmp_path):

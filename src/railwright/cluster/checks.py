@@ -120,6 +120,11 @@ def _deployment_conflicts(cluster: Cluster) -> Iterator[Problem]:
         if getattr(addresses, first).overlaps(other := getattr(addresses, second)):
             yield cluster.problem(f"addresses.{first}", f"overlaps addresses.{second}, {other}", "Move one.")
     taken: set[int] = set()
+    if (
+        cluster.hosts.management_interface in (cluster.hosts.interfaces or [f"rdma{i}" for i in range(512)])
+        and not fabric.cables
+    ):
+        yield cluster.problem("hosts.management_interface", "is also a rail's interface", "Name another.")
     for name, nodes in addresses.tenants.items():
         if max(nodes) >= cluster.planned_nodes or not taken.isdisjoint(nodes):
             remedy = f"Give each of the nodes 0 to {cluster.planned_nodes - 1:,} to one tenant at most."

@@ -49,9 +49,12 @@ def _names(pattern: str, what: str) -> BeforeValidator:
 
 def _prefix(value: object) -> IPv4Network:
     try:
-        return IPv4Network(str(value))
+        prefix = IPv4Network(str(value))
     except ValueError:
         raise ValueError(f"{quoted(value)} is not an IPv4 prefix. Write it like 10.0.0.0/9") from None
+    if any(prefix.overlaps(IPv4Network(special)) for special in ("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3")):
+        raise ValueError(f"{prefix} holds addresses that no port can have")
+    return prefix
 
 
 def _node_numbers(value: Any) -> tuple[int, ...]:
@@ -71,7 +74,7 @@ TenantName = Annotated[
     BeforeValidator(
         _matching(
             r"(?!default$|mgmt$|management$)[a-z][a-z0-9]{0,10}",
-            "a tenant's name. Use up to 11 letters and digits",
+            "a tenant's name. Use up to 11 small letters and digits, and not default, mgmt or management",
         )
     ),
 ]

@@ -77,6 +77,8 @@ def _shared_notes(deployment: Deployment) -> Iterator[str]:
             f"{plural(len(renamed), 'name')} had to change to be safe in a configuration; one "
             f"became {renamed[0][1]}."
         )
+    if deployment.vlans:
+        yield "Tenants cannot reach one another, but the schedulers' files and the rank table hold all nodes."
     if deployment.cluster.faults:
         yield "The file's faults are left out: this is the fabric as it should be."
 

@@ -87,7 +87,11 @@ def sockets_of(labels: list[str], gbps: list[float], cage_gbps: float, suffix: s
             for i, label in enumerate(safe, 1)
         ]
     # Labels count the lanes of a cage in units of the switch's slowest broken-out link.
-    parts = [round(cage_gbps / speed) if m and m[2] else 1 for m, speed in zip(matches, gbps, strict=True)]
+    legs = Counter(cage for cage, _ in places)
+    parts = [
+        max(2, round(cage_gbps / speed), 1 << (legs[cage] - 1).bit_length()) if lane is not None else 1
+        for (cage, lane), speed in zip(places, gbps, strict=True)
+    ]
     finest = max([*parts, *(1 << int(lane).bit_length() for _, lane in places if lane)])
     cage_lanes = max(cage_lanes, finest)
     uneven = {cage for (cage, _), part in zip(places, parts, strict=True) if part == finest}

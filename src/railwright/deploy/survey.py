@@ -1,17 +1,17 @@
 """The cables that were seen, each once, whichever tool saw them and from whichever end."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from railwright.facts.network import Neighbour, Port
 
-_NIC = re.compile(
-    r"(?i:nic|mlx\d_|mlx\d_bond_|hca-|npu|rdma|roce|rail|ib|bnxt_re|hfi1_)\d.*|ib[ps]\d.*|e(?:n[opsP]|th)\d[^/]*"
-)
+_NIC = re.compile(r"(?i:nic|mlx\d_|mlx\d_bond_|hca-|npu|rdma|roce|rail|ib[ps]?|bnxt_re|hfi1_|en[opsP])\d.*")
 _MAC = re.compile(r"(?:[0-9a-f]{2}[:-]){5}[0-9a-f]{2}|(?:[0-9a-f]{4}\.){2}[0-9a-f]{4}", re.IGNORECASE)
-_SIDE_PORT = re.compile(r"(?:mgmt|management|ma|bmc|ipmi|idrac|ilo|storage|eno)[\d/]*", re.IGNORECASE)
+_FULL_NAME = re.compile(r"[\w.-]+\.[A-Za-z]{2,}")
+_SIDE_PORT = re.compile(r"(?:mgmt|management|ma|bmc|ipmi|idrac|ilo|oob|storage|eno)[\d/]*", re.IGNORECASE)
 
 
 class Plug(NamedTuple):
@@ -31,7 +31,12 @@ class Sighting:
 
 
 def is_nic(port: str) -> bool:
-    return bool(_NIC.fullmatch(port) or _MAC.fullmatch(port))
+    return bool(_NIC.fullmatch(port))
+
+
+def is_mac(port: str) -> bool:
+    """lldpd names a port by its address, unless it is told otherwise."""
+    return bool(_MAC.fullmatch(port))
 
 
 def is_side_port(port: str) -> bool:
@@ -41,6 +46,7 @@ def is_side_port(port: str) -> bool:
 
 def plain_port(port: str) -> str:
     """One spelling for Et1/1, Eth1/1 and Ethernet1/1. Linux's eth1 is another thing."""
+    port = re.sub(r"(?i)^nic[ _-]?(?=\d)", "nic", port)
     return re.sub(r"^Eth?(?:ernet)? ?(?=\d)", "Ethernet", port)
 
 
@@ -58,7 +64,8 @@ def sightings(neighbours: Iterable[Neighbour], ports: Iterable[Port]) -> tuple[l
         for n in seen
         if n.peer not in listed and n.peer_port.isdecimal() and " " in n.peer and (n.host, n.port) in known
     }
-    short = {name.lower() for name in listed}
+    names = listed | {n.peer for n in seen}
+    domains = Counter(name.partition(".")[0].lower() for name in names if _FULL_NAME.fullmatch(name))
     spelling: dict[str, str] = {}
     hosts: set[str] = set()
 
@@ -68,9 +75,9 @@ def sightings(neighbours: Iterable[Neighbour], ports: Iterable[Port]) -> tuple[l
             if " " in nic or host in ("localhost", "ubuntu"):
                 return Plug("", f"{device}/{port}")
             hosts.add(host := spelling.setdefault(host.lower(), host))
-            return Plug(host, (nic or "hca") + f"/{port}" * (port != "1"))
+            return Plug(host, (nic or "hca") + ("" if port == "1" else f"/{port}"))
         # LLDP gives the name with its domain, and a prompt without.
-        if device.partition(".")[0].lower() in short:
+        if _FULL_NAME.fullmatch(device) and domains[device.partition(".")[0].lower()] == 1:
             device = device.partition(".")[0]
         return Plug(spelling.setdefault(device.lower(), device), plain_port(port))
 
@@ -86,4 +93,4 @@ def sightings(neighbours: Iterable[Neighbour], ports: Iterable[Port]) -> tuple[l
     ]
     # A switch may know a host's port only by its MAC address, where the host itself knows better.
     named = {each.far for each in found}
-    return [each for each in found if not (_MAC.fullmatch(each.far.port) and each.near in named)], hosts
+    return [each for each in found if not (is_mac(each.far.port) and each.near in named)], hosts

@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from railwright.deploy.deployment import Deployment
 from railwright.facts.configuration import EXPORT_MARK
 
-
 Files = Iterator[tuple[str, Callable[[], str]]]
 """Paths inside the target's folder. A text is made only when it is asked for, since the doctor wants few."""
 

@@ -13,8 +13,9 @@ from railwright.evidence.loaders import load_json
 Statement = tuple[str, ...]
 """The lines or keys that it stands under, and last itself."""
 
-_SAYS_NOTHING = re.compile(r"[#!].*|<!--.*-->|exit(-[\w-]+)?|end|")
-_MOST_PAIRED, _DEEPEST = 200, 32
+_SAYS_NOTHING = re.compile(r"[#!].*|<!--.*-->|")
+_CLOSES = re.compile(r"exit(-[\w-]+)?|end")
+_MOST_PAIRED, _DEEPEST, _MOST_WORDS_APART = 200, 32, 2
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def statements(body: str, is_json: bool) -> dict[Statement, int]:
     above: list[tuple[int, str]] = []
     for number, line in enumerate(body.lstrip("\ufeff").splitlines()):
         words, depth = " ".join(line.split()), len(line) - len(line.lstrip())
-        if not _SAYS_NOTHING.fullmatch(words):
+        if not (_SAYS_NOTHING.fullmatch(words) or (_CLOSES.fullmatch(words) and not body.startswith("#!"))):
             above = [*(each for each in above[:_DEEPEST] if each[0] < depth), (depth, words)]
             found.setdefault(tuple(text for _, text in above), number)
     return found
@@ -56,8 +57,8 @@ def differences(planned: dict[Statement, int], found: dict[Statement, int]) -> l
     for lost in missing[:_MOST_PAIRED]:
         alike = [s for s in extra[: 5 * _MOST_PAIRED] if s[:-1] == lost[:-1]] if siblings[lost[:-1]] else []
         alike = [s for s in alike if _keyword(s) == _keyword(lost) and s not in partners.values()][:20]
-        if alike:
-            partners[lost] = max(alike, key=lambda s: _likeness(s, lost))
+        if alike := [s for s in alike if _words_apart(s, lost) <= _MOST_WORDS_APART]:
+            partners[lost] = min(alike, key=lambda s: _words_apart(s, lost))
     paired = set(partners.values())
     return [
         *(Difference(lost, other) for lost, other in partners.items()),
@@ -70,5 +71,6 @@ def _keyword(statement: Statement) -> str:
     return re.split(r"[ =:,]", statement[-1].removeprefix("no "), maxsplit=1)[0]
 
 
-def _likeness(a: Statement, b: Statement) -> float:
-    return SequenceMatcher(None, a[-1][:300].split(), b[-1][:300].split()).ratio()
+def _words_apart(a: Statement, b: Statement) -> int:
+    edits = SequenceMatcher(None, a[-1].split()[:100], b[-1].split()[:100], autojunk=False).get_opcodes()
+    return sum(max(i2 - i1, j2 - j1) for kind, i1, i2, j1, j2 in edits if kind != "equal")

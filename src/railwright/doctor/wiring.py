@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from railwright.deploy.deployment import Deployment, Switch
 from railwright.deploy.names import STYLES
-from railwright.deploy.survey import Plug, Sighting, is_side_port
+from railwright.deploy.survey import Plug, Sighting, is_mac, is_side_port
 from railwright.files.hostlists import natural
 
 
@@ -66,20 +66,33 @@ class PlannedWiring:
                 return plug
             return Plug(name, labels.get(name, nics).get(plug.port.lower(), plug.port))
 
-        return [replace(each, near=planned(each.near), far=planned(each.far)) for each in seen]
+        def by_address(own: Plug, other: Plug) -> Plug:
+            """A NIC known only by its address is taken to be of the rail that its cable leads to."""
+            meant = self.peers.get(other)
+            is_guessed = own.device in self.hosts and is_mac(own.port)
+            return Plug(own.device, meant.port) if is_guessed and meant and meant in self.rails else own
+
+        pairs = ((each, planned(each.near), planned(each.far)) for each in seen)
+        return [replace(each, near=by_address(a, b), far=by_address(b, a)) for each, a, b in pairs]
 
     def _nic_labels(self, seen: Iterable[str]) -> dict[str, str]:
         deployment, spec = self.deployment, self.deployment.cluster.hosts
-        own = list(map(deployment.lane_label, range(len(deployment.interfaces))))
-        lists = [own, deployment.interfaces, deployment.devices, [f"NPU{i}" for i in range(len(own))]]
-        lists.append([f"HCA-{i + 1}" for i in range(len(own))])
-        alike = defaultdict(list)
-        for name in seen:
-            if name not in (*spec.interfaces, *spec.rdma_devices) and not is_side_port(name):
-                alike[re.split(r"\d", name)[0]].append(name)
-        # Real hosts skip numbers, as in mlx5_0, mlx5_3, mlx5_4. A full set is taken in its order.
-        lists += [sorted(names, key=natural) for names in alike.values() if len(names) == len(own)]
-        return {name.lower(): label for names in lists for name, label in zip(names, own, strict=True)}
+        count = len(deployment.interfaces)
+        own = list(map(deployment.lane_label, range(count)))
+        given = [names for names in (own, spec.interfaces, spec.rdma_devices) if len(names) == count]
+        usual = [deployment.interfaces, deployment.devices, [f"NPU{i}" for i in range(count)]]
+        usual.append([f"HCA-{i + 1}" for i in range(count)])
+        alike = defaultdict(set)
+        for name in (name for name in seen if not (is_side_port(name) or is_mac(name))):
+            alike[re.split(r"\d", name)[0]].add(name)
+        guessed = []
+        for names in alike.values():
+            if any(names & set(each) for each in given):
+                continue
+            # Real hosts skip numbers, as in mlx5_0, mlx5_3, mlx5_4. A full set is taken in its order.
+            full = [sorted(names, key=natural)] if len(names) == count else []
+            guessed += full or [each for each in usual if names <= set(each)]
+        return {n.lower(): label for names in (*guessed, *given) for n, label in zip(names, own, strict=True)}
 
     def rail_of_switch(self, name: str) -> int | None:
         """If all its hosts' cables are of one."""

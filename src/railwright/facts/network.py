@@ -79,6 +79,8 @@ class Neighbour(Fact):
     rate_gbps: float | None = None
     is_listed: bool = False
     """It is a row of a spreadsheet, and no device's own word."""
+    on_switch: bool = False
+    """If the file says so."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,8 @@ from railwright.deploy.names import slugs
 from railwright.deploy.target import as_csv
 from railwright.errors import InputError, Problem, bad_input
 from railwright.evidence.reading import parse
+from railwright.fabric.build import build_fabric
+from railwright.facts.base import Incomplete
 from railwright.facts.configuration import Configuration
 from railwright.facts.network import Neighbour, Port
 from railwright.files.text import check_writable, write_text
@@ -70,16 +74,38 @@ def import_fabric(
     notes = [*graph.notes, f"The hosts are taken to be {preset.node.preset}; --node says otherwise."]
     if renamed := [name for name in devices if safe[name] != name]:
         notes.append(f"Renamed, to letters, digits, dots, _ and -: {some_of(renamed)}.")
-    write_text(files[1], as_csv(["a_device", "a_port", "b_device", "b_port", "speed"], rows), replace=replace)
-    write_text(files[0], _cluster_file(graph, preset, notes), replace=replace)
+    texts = (
+        _cluster_file(graph, preset, notes),
+        as_csv(["a_device", "a_port", "b_device", "b_port", "speed"], rows),
+    )
+    _check_builds(dict(zip((file.name for file in files), texts, strict=True)))
+    for file, text in zip(files, texts, strict=True):
+        write_text(file, text, replace=replace)
     return Import(files, len(graph.hosts), len(devices) - len(graph.hosts), len(graph.links), tuple(notes))
+
+
+def _check_builds(texts: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in texts.items():
+            (Path(folder) / name).write_text(text, "utf-8")
+        try:
+            build_fabric(load_cluster(Path(folder) / "cluster.yaml"))
+        except InputError as error:
+            remedy = "Check that hosts were told from switches; --nics names the hosts' ports."
+            raise bad_input(f"this is no working fabric: {error.problems[0].message}", "", remedy) from None
 
 
 def _read(paths: list[_Path], preset: Cluster, nics: list[str]) -> Graph:
     parsed, where = parse(*paths), str(paths[0]) if len(paths) == 1 else ""
-    if damaged := [f for f in parsed if f.status == "unreadable" or (f.status == "incomplete" and f.format)]:
-        raise InputError(*(Problem(f.reason, "" if f.name in f.reason else f.name) for f in damaged))
     facts = [fact for file in parsed for fact in file.facts]
+    problems = [Problem(file.reason, file.name) for file in parsed if file.status == "unreadable"]
+    problems += [
+        Problem(fact.reason, "" if fact.at.file in fact.reason else fact.at.file)
+        for fact in facts
+        if isinstance(fact, Incomplete)
+    ]
+    if problems:
+        raise InputError(*problems)
     if neighbours := [fact for fact in facts if isinstance(fact, Neighbour)]:
         ports = [fact for fact in facts if isinstance(fact, Port)]
         return graph_of_neighbours(neighbours, ports, preset.node.nics, nics, where)
@@ -115,5 +141,10 @@ def _cluster_file(graph: Graph, preset: Cluster, notes: list[str]) -> str:
     text, writer = io.StringIO(), YAML(typ="safe", pure=True)
     writer.representer.sort_base_mapping_type_on_output = False
     text.writelines(f"# {''.join(filter(str.isprintable, note))}\n" for note in notes)
-    writer.dump({"version": 1, "nodes": len(graph.hosts), "node": node, "fabric": fabric}, text)
+    keys = {"version": 1, "nodes": len(graph.hosts), "node": node, "fabric": fabric}
+    names = list(graph.nic_names)
+    if len(names) == node["nics"] and all(re.fullmatch(r"[A-Za-z][\w-]{0,14}", n, re.ASCII) for n in names):
+        is_rdma = all(re.match("mlx|bnxt_re|hfi|roce|ib[ps]", name) for name in names)
+        keys["hosts"] = {"rdma_devices" if is_rdma else "interfaces": names}
+    writer.dump(keys, text)
     return text.getvalue()

@@ -1,7 +1,7 @@
 """An imported fabric, before it is written."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from railwright import _native
@@ -26,11 +26,13 @@ class Graph:
     transport: str
     """Empty if the evidence does not say."""
     notes: list[str]
+    nic_names: Sequence[str] = ()
+    """In the order of rails, if they are known."""
 
 
 def some_of(names: Collection[str], most: int = 3) -> str:
     shown = ", ".join(map(quoted, sorted(names, key=natural)[:most]))
-    return shown + f" and {len(names) - most:,} more" * (len(names) > most)
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def largest_part(graph: Graph) -> Graph:
@@ -48,5 +50,5 @@ def largest_part(graph: Graph) -> Graph:
         (link for link in graph.links if link.a.device not in apart),
         key=lambda link: (link.a.device not in graph.hosts, number[link.a.device], natural(link.a.port)),
     )
-    notes = [f"Left out, with no path to the rest: {some_of(apart)}."] * bool(apart)
+    notes = [f"Left out, with no path to the rest: {some_of(apart)}."] if apart else []
     return replace(graph, links=links, hosts=(graph.hosts & set(devices)) - apart, notes=graph.notes + notes)

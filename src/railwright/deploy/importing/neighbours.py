@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from railwright.cluster.units import plural
 from railwright.deploy.importing.graph import Graph, Link, some_of
-from railwright.deploy.survey import Plug, Sighting, is_nic, is_side_port, sightings
+from railwright.deploy.survey import Plug, Sighting, is_mac, is_nic, is_side_port, sightings
 from railwright.errors import InputError, Problem, bad_input, quoted
 from railwright.facts.network import Neighbour, Port
 from railwright.files.hostlists import natural
@@ -32,32 +32,53 @@ def graph_of_neighbours(
         for each in seen
         if all(p.device and (p.port in nics or not is_side_port(p.port)) for p in (each.near, each.far))
     ]
-    ports_of = defaultdict(set)
-    for each in seen:
-        for plug in (each.near, each.far):
-            ports_of[plug.device].add(plug.port)
-    hosts |= {name for name, own in ports_of.items() if all(is_nic(port) or port in nics for port in own)}
+    hosts |= _hosts(seen, nics)
     # On a switch, eth0 is the management port.
     seen = [s for s in seen if not any(p.port == "eth0" and p.device not in hosts for p in (s.near, s.far))]
+    far_ends = {a: b for s in seen for a, b in ((s.near, s.far), (s.far, s.near)) if a.device in hosts}
+    left_out = set() if nics else _side_names(seen, hosts)
     at_hosts: dict[str, set[str]] = defaultdict(set)
-    for plug in (plug for each in seen for plug in (each.near, each.far) if plug.device in hosts):
+    for plug in (plug for plug in far_ends if plug.port not in left_out):
         at_hosts[plug.device].add(plug.port)
     if not at_hosts:
         remedy = "A host is known by ports like nic0, mlx5_0 or ens1f0. Name others with --nics."
         raise bad_input("shows no host with a cable", where, remedy)
-    labels = _chosen(at_hosts, nics, where) if nics else _numbered(at_hosts, notes)
-    hosts_kept = {plug.device for plug in labels}
-    count = len({label.partition("/")[0] for label in labels.values()})
-    if not nics and transport == "roce" and count > preset_nics:
+    if left_out:
+        notes.append(f"Left out, as ports for management or much slower than the rest: {some_of(left_out)}.")
+    labels, names = (_chosen(at_hosts, nics, where), nics) if nics else _numbered(at_hosts, far_ends, notes)
+    if not nics and len(names) > preset_nics:
         notes.append(
-            f"Hosts have {count} NICs, and the preset {preset_nics}. If some are not back-end NICs, name the "
-            "others with --nics."
+            f"Hosts have {len(names)} NICs, and the preset {preset_nics}. If some are not back-end NICs, "
+            "name the others with --nics."
         )
     kept = [s for s in seen if all(p in labels or p.device not in hosts for p in (s.near, s.far))]
     links = _links(kept, labels)
     if unknown := sum(link.gbps is None for link in links):
         notes.append(f"No speed is given for {plural(unknown, 'link')}, so the NICs' speed is assumed.")
-    return Graph(links, hosts_kept, transport, notes)
+    return Graph(links, {plug.device for plug in labels}, transport, notes, names)
+
+
+def _hosts(seen: list[Sighting], nics: list[str]) -> set[str]:
+    ports = defaultdict(set)
+    for plug in (plug for each in seen for plug in (each.near, each.far)):
+        ports[plug.device].add(plug.port)
+    switches = {each.near.device for each in seen if each.fact.on_switch}
+    return {
+        name
+        for name, own in ports.items()
+        if any(is_nic(port) or port in nics for port in own)
+        or (name not in switches and all(is_mac(port) or re.fullmatch(r"eth\d+", port) for port in own))
+    }
+
+
+def _side_names(seen: list[Sighting], hosts: set[str]) -> set[str]:
+    """Of ports that have at most a quarter of the best speed on every host; and eth0 beside real NICs."""
+    fastest: dict[str, float] = {}
+    for each in seen:
+        for plug in (plug for plug in (each.near, each.far) if plug.device in hosts):
+            fastest[plug.port] = max(fastest.get(plug.port, 0), each.gbps or 0)
+    slow = {name for name, gbps in fastest.items() if 0 < 4 * gbps <= max(fastest.values())}
+    return slow | ({"eth0"} & fastest.keys() if any(map(is_nic, fastest)) else set())
 
 
 def _chosen(at_hosts: dict[str, set[str]], nics: list[str], where: str) -> dict[Plug, str]:
@@ -74,9 +95,12 @@ def _chosen(at_hosts: dict[str, set[str]], nics: list[str], where: str) -> dict[
     }
 
 
-def _numbered(at_hosts: dict[str, set[str]], notes: list[str]) -> dict[Plug, str]:
+def _numbered(
+    at_hosts: dict[str, set[str]], far_ends: dict[Plug, Plug], notes: list[str]
+) -> tuple[dict[Plug, str], list[str]]:
+    """Each port's label, and what most hosts call their NICs."""
     if all(_OWN_NAME.fullmatch(port) for own in at_hosts.values() for port in own):
-        return {Plug(host, port): port for host, own in at_hosts.items() for port in own}
+        return {Plug(host, port): port for host, own in at_hosts.items() for port in own}, []
     usual = Counter(len(own) for own in at_hosts.values() for _ in own).most_common(1)[0][0]
     layouts = Counter(frozenset(own) for own in at_hosts.values() if len(own) == usual)
     labels: dict[Plug, str] = {}
@@ -89,16 +113,25 @@ def _numbered(at_hosts: dict[str, set[str]], notes: list[str]) -> dict[Plug, str
         like = frozenset(own)
         if like not in layouts:
             like = next((other for other, _ in layouts.most_common(8) if own <= other or other <= own), like)
-        many += [host] * (len(own) > usual)
+        if len(own) > usual:
+            many.append(host)
         order = sorted(like, key=natural)[:usual]
+        if all(map(is_mac, own)):  # addresses say nothing of rails, but leaves do
+            by_leaf = {port: natural(str(far_ends[Plug(host, port)])) for port in own}
+            order = sorted(own, key=by_leaf.__getitem__)[:usual]
         labels |= {Plug(host, port): f"nic{i}" for i, port in enumerate(order) if port in own}
     if few:
         notes.append(f"Left out, with at most half of the usual {usual} NICs: {some_of(few)}.")
     if many:
         notes.append(f"Only {plural(usual, 'NIC')} of each are kept, as on most hosts: {some_of(many)}.")
     order = sorted(layouts.most_common(1)[0][0], key=natural)
+    if any(map(is_mac, order)):
+        notes.append(
+            "NICs are known only by their addresses, so rails follow the order of the leaves' names."
+        )
+        return labels, []
     notes.append(f"On most hosts the rails are, in order, {some_of(order, 16)}; --nics says otherwise.")
-    return labels
+    return labels, order
 
 
 def _links(seen: list[Sighting], labels: dict[Plug, str]) -> list[Link]:
@@ -124,6 +157,6 @@ def _links(seen: list[Sighting], labels: dict[Plug, str]) -> list[Link]:
 
     def named(plug: Plug) -> Plug:
         is_bare = plug.port.isdecimal() or _OWN_NAME.fullmatch(plug.port.lower())
-        return Plug(plug.device, labels.get(plug) or "p" * bool(is_bare) + plug.port)
+        return Plug(plug.device, labels.get(plug) or (f"p{plug.port}" if is_bare else plug.port))
 
     return [Link(named(a), named(b), gbps) for (a, b), gbps in links.items()]

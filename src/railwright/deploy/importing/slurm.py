@@ -11,6 +11,8 @@ from railwright.errors import InputError, Problem, bad_input, quoted, suggest
 from railwright.facts.configuration import Configuration
 from railwright.files.hostlists import MAX_NAMES, expand
 
+_MAX_LINKS = 1 << 22
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -34,7 +36,7 @@ def graph_of_slurm(tree: Configuration, nics: int, nic_gbps: float) -> Graph:
         raise bad_input("names no nodes", tree.at.file, "Give each leaf switch its Nodes=.")
     if both := next((name for name in entries if name in leaves), None):
         raise bad_input(f"{quoted(both)} is a node and a switch", entries[both].where, "Rename one.")
-    links, used, below_gbps = [], Counter[str](), defaultdict[str, float](float)
+    links, used, below = [], Counter[str](), Counter[str]()
 
     def next_port(switch: str) -> Plug:
         used[switch] += 1
@@ -43,15 +45,19 @@ def graph_of_slurm(tree: Configuration, nics: int, nic_gbps: float) -> Graph:
     for node, own in leaves.items():
         for nic in range(nics):  # a node under several switches has its rails there
             links.append(Link(Plug(node, f"nic{nic}"), next_port(own[nic % len(own)]), nic_gbps))
-            below_gbps[own[nic % len(own)]] += nic_gbps
+            below[own[nic % len(own)]] += 1
     parents = Counter(child for entry in entries.values() for child in entry.switches)
     for name in order:
-        for child in (child for child in entries[name].switches if below_gbps[child]):
-            links.append(Link(next_port(child), next_port(name), below_gbps[child] / parents[child]))
-            below_gbps[name] += below_gbps[child] / parents[child]
+        for child in (child for child in entries[name].switches if below[child]):
+            uplinks = -(-below[child] // parents[child])
+            if len(links) + uplinks > _MAX_LINKS:
+                raise bad_input(f"would make over {_MAX_LINKS:,} links", tree.at.file, "Import a part.")
+            links += (Link(next_port(child), next_port(name), nic_gbps) for _ in range(uplinks))
+            below[name] += uplinks
     note = (
-        "Slurm gives no ports or speeds. NICs are the preset's, and each uplink is one link as fast as all "
-        "that is below it: lower its speed in cables.csv if the fabric is oversubscribed."
+        "Slurm gives no ports or speeds. NICs are the preset's, and each switch has as many links up as "
+        "down: remove rows of cables.csv if the fabric is oversubscribed. Its switches may stand for "
+        "several, so do not order or configure them from this file."
     )
     return Graph(links, set(leaves), "", [note])
 
@@ -83,7 +89,8 @@ def _entries(tree: Configuration) -> dict[str, _Entry]:
             problems.append(Problem(f"{quoted(name)} is defined twice", where, "Join the two lines."))
         entries[name] = _Entry(where, list(dict.fromkeys(nodes)), list(dict.fromkeys(switches)))
         room -= len(nodes) + len(switches)
-        blocks += [name] * ("blockname" in keys)
+        if "blockname" in keys:
+            blocks.append(name)
     if len(blocks) > 1:
         entries["above-all-blocks"] = _Entry(tree.at.file, [], blocks)
     undefined = [

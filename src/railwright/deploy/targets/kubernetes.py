@@ -1,5 +1,6 @@
 """Kubernetes: labels that say where each node is, and the objects with which Kueue and Volcano use them."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from railwright.arrays import Ints
@@ -52,4 +53,9 @@ def _files(deployment: Deployment) -> Files:
     )
 
 
-TARGET = Target(f"{_KUEUE}, {_VOLCANO}", _files, needs_network)
+def _notes(deployment: Deployment) -> Iterator[str]:
+    if odd := next((name for name in deployment.host_names if "_" in name), None):
+        yield f"Kubernetes allows no _ in a node's name, as in {odd}."
+
+
+TARGET = Target(f"{_KUEUE}, {_VOLCANO}", _files, needs_network, _notes)

@@ -139,6 +139,8 @@ def _notes(deployment: Deployment) -> Iterator[str]:
         else " Its PCI addresses are placeholders; see hosts.gpu_addresses."
     )
     yield f"topology.xml is only for virtual machines that hide PCIe: name it in NCCL_TOPO_FILE.{assumed}"
+    if deployment.devices and not cluster.hosts.rdma_devices and cluster.fabric.transport != "tcp":
+        yield "NCCL_IB_HCA has assumed names, and real hosts often skip numbers; set hosts.rdma_devices."
     if old := [name for name, _, _ in _wanted(deployment) if _version(deployment) < _SINCE.get(name, (0,))]:
         yield f"{_software(deployment)} does not have {', '.join(old)}."
     if (

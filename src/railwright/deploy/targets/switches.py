@@ -56,6 +56,10 @@ def switch_notes(deployment: Deployment) -> Iterator[str]:
     spec, qos = deployment.cluster.fabric, deployment.qos
     if spec.balancing != "ecmp":
         yield f"Switches are set up for ECMP. Turn on {spec.balancing} load balancing by hand."
+    if public := [
+        s.asn for s in deployment.switches if not (64512 <= s.asn < 65535 or s.asn >= 4_200_000_000)
+    ]:
+        yield f"AS {public[-1]} is not private (RFC 6996); see addresses.first_asn."
     if spec.sharp:
         yield "SHARP is not configured."
     if any(each.marking == "drop" for each in qos.classes):

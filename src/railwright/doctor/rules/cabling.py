@@ -24,7 +24,7 @@ _OTHER_NAMES = "most names in the evidence are not the plan's; see hosts.names, 
     ("slow", "retries", "rdma connect"),
 )
 def cabling(case: Case) -> Iterator[Hit | Unchecked]:
-    """A cable is swapped, moved, on the wrong rail, missing or slower than planned.
+    """A cable is swapped, moved, on the wrong rail, missing, unplanned or slower than planned.
 
     A cable counts as missing only if a device's own list shows at least half of its others. Ports may have
     the names of any switch system. NICs go by `hosts.interfaces` and `hosts.rdma_devices`, or else by the
@@ -35,17 +35,14 @@ def cabling(case: Case) -> Iterator[Hit | Unchecked]:
     plan = PlannedWiring(case.deployment)
     exported = {each.at.file for each in case.of(Configuration) if each.dialect == "export"}
     # Devices tell one story together. A list tells its own, and must not fill the gaps in theirs.
-    stories = grouped(case.of(Neighbour), lambda n: n.at.file * (n.is_listed or n.at.file in exported))
-    ports = grouped(case.of(Port), lambda port: port.at.file * (port.at.file in exported))
-    results = [
-        list(
-            _check(
-                case, plan, plan.translate(sightings(neighbours, ports.get(file, []))[0]), file in exported
-            )
-        )
-        for file, neighbours in stories.items()
-        if not file or any(plan.device(n.peer) and plan.device(n.host.partition(" ")[0]) for n in neighbours)
-    ]
+    stories = grouped(case.of(Neighbour), lambda n: n.at.file if n.is_listed or n.at.file in exported else "")
+    ports = grouped(case.of(Port), lambda port: port.at.file if port.at.file in exported else "")
+    results = []
+    for file, neighbours in stories.items():
+        seen = plan.translate(sightings(neighbours, ports.get(file, []))[0])
+        # A list of another network has none of the plan's ports.
+        if any(each.near in plan.peers for each in seen):
+            results.append(_check(case, plan, seen, file in exported))
     if not results:
         yield Unchecked(_OTHER_NAMES)
     yield from chain.from_iterable(results)
@@ -59,16 +56,31 @@ def _check(
     if 2 * len(known) <= len(ours):
         yield Unchecked(_OTHER_NAMES)
         return
-    if strange := [each for each in ours if not all(_is_known(plan, p) for p in (each.near, each.far))]:
-        first = strange[0]
-        yield Unchecked(
-            f"{plural(len(strange), 'cable end')} could not be placed, like {first.near} to {first.far}"
-        )
+    yield from _strangers(plan, seen)
     yield from _misplaced(plan, known)
     if not is_export:  # one for ibsim holds the rates that ibsim knows
         yield from _slow(plan, known)
     whole = [each for each in ours if each.fact.host not in case.cut_off_hosts]
     yield from _missing(plan, ours, whole, {port.at.file for port in case.of(Port)})
+
+
+def _strangers(plan: PlannedWiring, seen: list[Sighting]) -> Iterator[Hit | Unchecked]:
+    unnamed = []
+    for each in {frozenset((each.near, each.far)): each for each in seen}.values():
+        a, b = sorted((each.near, each.far), key=lambda plug: plug not in plan.peers)
+        if a not in plan.peers:
+            if _is_known(plan, a) and _is_known(plan, b) and "eth0" not in (a.port, b.port):
+                fix = "Remove it, or add it to the plan."
+                yield Hit([each.fact], "", "The plan has no such cable.", fix, places=(_cable(a, b),))
+        elif not _is_known(plan, b):
+            if not b.device or (b.device == plan.peers[a].device and not each.fact.is_listed):
+                unnamed.append(a)
+                continue
+            summary = f"It goes to {b}, which the plan does not have. It should go to {plan.peers[a]}."
+            fix = "Move the cable, or correct the name."
+            yield Hit([each.fact], "", summary, fix, "error", group=summary, places=(str(a),))
+    if unnamed:
+        yield Unchecked(f"the NIC of {plural(len(unnamed), 'cable')} has no known name, as at {unnamed[0]}")
 
 
 def _is_known(plan: PlannedWiring, plug: Plug) -> bool:
@@ -81,21 +93,21 @@ def _misplaced(plan: PlannedWiring, seen: list[Sighting]) -> Iterator[Hit]:
     wrong = [each for each in seen if plan.peers.get(each.near) != each.far]
     found = {a: (b, each) for each in wrong for a, b in ((each.near, each.far), (each.far, each.near))}
     done: set[Plug] = set()
+
+    def is_anchor(a: Plug, b: Plug) -> tuple[bool, bool, bool]:
+        return a in plan.peers, a in plan.rails, a in plan.peers and plan.peers[a].device == b.device
+
     for each in wrong:
         if each.near in done and each.far in done:
             continue
-
-        def is_anchor(a: Plug, b: Plug) -> tuple[bool, bool, bool]:
-            return a in plan.peers, a in plan.rails, a in plan.peers and plan.peers[a].device == b.device
-
         # The end that is likelier to be right: the other is the one to move.
         a, b = max((each.near, each.far), (each.far, each.near), key=lambda pair: is_anchor(*pair))
         right, other = plan.peers[a], plan.peers.get(b)
         done |= {a, b}
         rail = plan.rail_of_switch(b.device) if a in plan.rails else None
-        is_off_rail = rail is not None and rail != plan.rails[a]
-        off_rail = f" That is the wrong rail: {rail}, not {plan.rails.get(a)}." * is_off_rail
-        summary = f"{a} goes to {b}, and should go to {right}.{off_rail}"
+        summary = f"{a} goes to {b}, and should go to {right}."
+        if rail is not None and rail != plan.rails[a]:
+            summary += f" That is the wrong rail: {rail}, not {plan.rails[a]}."
         is_harmless = right.device == b.device and a not in plan.rails and b not in plan.rails
         if other and right in found and found[right][0] == other:
             done |= {right, other}
@@ -106,7 +118,8 @@ def _misplaced(plan: PlannedWiring, seen: list[Sighting]) -> Iterator[Hit]:
         else:
             places, facts, fix = (str(b),), [each.fact], f"Move the plug from {b} to {right}."
             is_harmless &= other is None and plan.deployment.cluster.fabric.transport == "infiniband"
-        summary += " Traffic still takes the same paths." * is_harmless
+        if is_harmless:
+            summary += " Traffic still takes the same paths."
         yield Hit(facts, "", summary, fix, "warning" if is_harmless else "error", group=fix, places=places)
 
 
@@ -136,13 +149,11 @@ def _missing(
                 used.add(plug)
                 fact = witnesses[device]
                 is_sure = fact.is_listed or fact.at.file in sure
-                summary = "The cable is missing or its link is down" + ", or one end has no LLDP" * (
-                    not is_sure
-                )
+                doubt = "" if is_sure else ", or one end has no LLDP"
                 yield Hit(
                     [fact],
                     "",
-                    f"{summary}.",
+                    f"The cable is missing or its link is down{doubt}.",
                     "Check both ends, by the label in cables/compute.csv of the export.",
                     "error" if is_sure else "warning",
                     group="missing",

@@ -17,13 +17,14 @@ _SIDES = {
     **dict.fromkeys(["neighbor", "neighbour", "target"], "b"),
 }
 _KINDS = {**dict.fromkeys(["host", "hostname", "server", "node", "nic"], "a"), "switch": "b", "leaf": "b"}
+_INFINIBAND_GBPS = {"FDR": 56, "EDR": 100, "HDR100": 100, "HDR": 200, "NDR200": 200, "NDR": 400, "XDR": 800}
 _PORT_WORDS = {"port", "interface", "intf", "nic"}
 _OTHER_WORDS = {"device", "system", "name", "side", "end", "id", "number"}
 
 
 def _column(name: str) -> str:
     words = set(pattern(r"[a-z]+|\d+").findall(name))
-    if words & {"speed", "rate", "bandwidth"} and words <= {"speed", "rate", "bandwidth", "link", "gbps"}:
+    if words & {"speed", "bandwidth", "gbps"} or words - {"link", "data", "gb", "s"} == {"rate"}:
         return "speed"
     if not words <= {*_SIDES, *_KINDS, *_PORT_WORDS, *_OTHER_WORDS}:
         return name
@@ -36,7 +37,9 @@ def _columns(names: list[str]) -> list[str]:
     """A bare Port belongs to the device before it, and a bare Device to the side that is left."""
     found = list(map(_column, names))
     for i, name in enumerate(names):
-        if name == "device":
+        if found[i] == "speed" and "speed" in found[:i]:
+            found[i] = f"{name}_too"
+        elif name == "device":
             found[i] = "b_device" if "a_device" in found else "a_device"
         elif name in ("port", "interface") and i and found[i - 1] in _ENDS[::2]:
             found[i] = f"{found[i - 1][0]}_port"
@@ -47,7 +50,9 @@ def _columns(names: list[str]) -> list[str]:
 
 
 def _gbps(cell: str) -> float:
-    if pattern(r"\d{1,7}(\.\d+)?").fullmatch(cell):  # switches count in Mb/s, and people in Gb/s
+    if cell.upper() in _INFINIBAND_GBPS:
+        return _INFINIBAND_GBPS[cell.upper()]
+    if pattern(r"[1-9]\d{0,6}(\.\d+)?").fullmatch(cell):  # switches count in Mb/s, and people in Gb/s
         return float(cell) / (1000 if float(cell) >= 10_000 else 1)
     return parse_speed(cell.removesuffix("bE").removesuffix("E")) * 8e-9
 
@@ -56,25 +61,27 @@ def cable_sheet(text: Text) -> Iterator[Fact]:
     """Nothing, if it has no such headings."""
     if not pattern(r"(?i)[,;\t|].{0,40}(?:port|int|nic|_name)").search(text.body[:3000]):
         return
-    body = text.body
     try:
-        table = Table(Path(text.file), _ENDS, ["speed"], text=body, rename=_columns)
+        table = Table(Path(text.file), _ENDS, ["speed"], text=text.body, rename=_columns)
     except InputError as error:
-        if pattern(r"has no column \w+\Z").match(error.problems[0].message):  # just one of the four
-            yield Incomplete(text.at(0), f"it {error.problems[0].message}")
+        if not pattern(r"has no column \w+,").match(error.problems[0].message):  # nearly such a sheet
+            yield Incomplete(text.at(0), error.problems[0].message)
         return
-    lines = body.split("\n")
+    lines = text.body.split("\n")
+    b_is_switch = bool(pattern(r"(?i)\b(switch|leaf)").search(lines[table.line - 1]))
+    b_is_switch &= bool(pattern(r"(?i)\b(server|host|node)").search(lines[table.line - 1]))
     try:
         for _ in table:
-            a, a_port, b, b_port = (" ".join(table.get(column, str, "").split()) for column in _ENDS)
+            cells = {column: " ".join(table.get(column, str, "").split()) for column in _ENDS}
+            a, a_port, b, b_port = cells.values()
             if not (a_port and b_port) and bool(a) != bool(b):
                 continue  # a spare port, or a subheading
-            for column in _ENDS:
-                table.get(column, str, "", required=True)
+            if empty := [column for column, cell in cells.items() if not cell]:
+                table.complain(f"{empty[0]} is empty", "Fill it in.")
+                continue
+            at = Origin(text.file, table.line, lines[table.line - 1][:QUOTE_CHARACTERS], a)
             gbps = table.get("speed", _gbps, None)
-            if a and a_port and b and b_port:
-                for device, port, peer, peer_port in ((a, a_port, b, b_port), (b, b_port, a, a_port)):
-                    at = Origin(text.file, table.line, lines[table.line - 1][:QUOTE_CHARACTERS], device)
-                    yield Neighbour(at, port, peer, peer_port, rate_gbps=gbps, is_listed=True)
+            yield Neighbour(at, a_port, b, b_port, rate_gbps=gbps, is_listed=True)
+            yield Neighbour(at._replace(host=b), b_port, a, a_port, None, gbps, True, b_is_switch)
     except InputError as error:
-        yield Incomplete(Origin(text.file, table.line, "", ""), " ".join(map(str, error.problems)))
+        yield from (Incomplete(Origin(text.file, table.line, "", ""), str(each)) for each in error.problems)

@@ -8,6 +8,12 @@ from railwright.evidence.text import Text, pattern, word
 from railwright.facts.base import Fact
 from railwright.facts.configuration import EXPORT_MARK, Configuration
 
+_EXPORT_PATH = (
+    r"(?:^|/)(?:(?:bom|cables|netbox)/[\w-]+\.csv|nccl/nccl\.conf|hccl/(?:hccl\.env|[^/]+/hccn\.sh)"
+    r"|frr/[^/]+/interfaces\.sh|kubernetes/(?:labels\.sh|kueue\.yaml|volcano\.yaml)"
+    r"|host/(?:[^/]+/netplan\.yaml|(?:sysctl|limits)\.conf|grub\.cfg|(?:nics|bind|interrupts)\.sh))\Z"
+)
+
 
 def is_exported(text: Text) -> bool:
     return EXPORT_MARK in text.body[:300]
@@ -19,8 +25,8 @@ def whole_file(text: Text) -> Iterator[tuple[str, list[Fact]]]:
     if is_exported(text):
         device = word(rf"{EXPORT_MARK} .*, device (\S+)\.\s*$", head)
         yield "railwright-export", [Configuration(text.near(EXPORT_MARK), "export", device, text.body)]
-    elif pattern(r"(?:^|/)(?:bom|cables|netbox)/[\w-]+\.csv\Z").search(text.file):
-        yield "railwright-export", [Configuration(text.at(0), "table", "", text.body)]
+    elif pattern(_EXPORT_PATH).search(text.file):
+        yield "railwright-export", [Configuration(text.at(0), "placed", "", text.body)]
     if match := pattern(r"(?i)^[ \t]*(?:Switch|Block)Name=").search(head):
         yield "slurm-topology", [Configuration(text.at(match.start()), "slurm", "", text.body)]
 
