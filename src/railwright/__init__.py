@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from railwright.engines.ns3 import import_ns3
     from railwright.engines.packet.run import simulate_packets
     from railwright.engines.packet.write import simulate_write
-    from railwright.errors import InputError, Interrupted, ScheduleError
+    from railwright.errors import InputError, Interrupted, ScheduleError, SearchError
     from railwright.evidence.collector import collect
     from railwright.evidence.reading import parse
     from railwright.fabric.build import build_fabric
@@ -41,7 +41,15 @@ if TYPE_CHECKING:
     from railwright.report.findings import write_diagnosis
     from railwright.report.packet_files import write_packet_files
     from railwright.report.page import write_report
+    from railwright.report.tuning import write_tuning
     from railwright.report.workloads.trace import write_training_trace
+    from railwright.tuning.calibration import calibrate
+    from railwright.tuning.congestion import tune_congestion
+    from railwright.tuning.fabric import tune_fabric
+    from railwright.tuning.library import tune_library
+    from railwright.tuning.parallelism import tune_parallelism
+    from railwright.tuning.placement import tune_placement
+    from railwright.tuning.sweeps import sweep
     from railwright.workloads.goodput.simulate import simulate_goodput
     from railwright.workloads.inference import simulate_inference
     from railwright.workloads.startup import simulate_startup
@@ -71,7 +79,7 @@ _HOMES = {
     "engines.ns3": ["import_ns3"],
     "engines.packet.run": ["simulate_packets"],
     "engines.packet.write": ["simulate_write"],
-    "errors": ["InputError", "Interrupted", "ScheduleError"],
+    "errors": ["InputError", "Interrupted", "ScheduleError", "SearchError"],
     "evidence.collector": ["collect"],
     "evidence.reading": ["parse"],
     "fabric.build": ["build_fabric"],
@@ -84,7 +92,15 @@ _HOMES = {
     "report.findings": ["write_diagnosis"],
     "report.packet_files": ["write_packet_files"],
     "report.page": ["write_report"],
+    "report.tuning": ["write_tuning"],
     "report.workloads.trace": ["write_training_trace"],
+    "tuning.calibration": ["calibrate"],
+    "tuning.congestion": ["tune_congestion"],
+    "tuning.fabric": ["tune_fabric"],
+    "tuning.library": ["tune_library"],
+    "tuning.parallelism": ["tune_parallelism"],
+    "tuning.placement": ["tune_placement"],
+    "tuning.sweeps": ["sweep"],
     "workloads.goodput.simulate": ["simulate_goodput"],
     "workloads.inference": ["simulate_inference"],
     "workloads.startup": ["simulate_startup"],
@@ -100,8 +116,10 @@ __all__ = [
     "Phase",
     "Schedule",
     "ScheduleError",
+    "SearchError",
     "build_fabric",
     "build_schedule",
+    "calibrate",
     "cluster_schema",
     "collect",
     "design",
@@ -130,8 +148,14 @@ __all__ = [
     "simulate_training",
     "simulate_write",
     "size_range",
+    "sweep",
     "trace_route",
     "transfers",
+    "tune_congestion",
+    "tune_fabric",
+    "tune_library",
+    "tune_parallelism",
+    "tune_placement",
     "uneven_all_to_all",
     "verify",
     "verify_algorithm",
@@ -140,6 +164,7 @@ __all__ = [
     "write_report",
     "write_starter",
     "write_training_trace",
+    "write_tuning",
 ]
 
 if not TYPE_CHECKING:

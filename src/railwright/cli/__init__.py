@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 import railwright
-from railwright.cli import deploy, doctor, files, planning, simulate, workloads
+from railwright.cli import deploy, doctor, files, planning, simulate, tune, workloads
 from railwright.cli.common import print_json
+from railwright.cli.tune import calibrate, sweep
 from railwright.errors import Problem
 
 app = typer.Typer(
@@ -25,6 +26,8 @@ for command in (
     planning.plan,
     planning.design,
     planning.compare,
+    sweep.sweep,
+    calibrate.calibrate,
     deploy.export,
     doctor.doctor,
     doctor.collect,
@@ -48,6 +51,7 @@ for command in (
 ):
     simulate.app.command()(command)
 app.add_typer(simulate.app, name="simulate")
+app.add_typer(tune.app, name="tune")
 
 
 def _print_version(asked: bool) -> None:
