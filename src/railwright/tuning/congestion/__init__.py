@@ -70,10 +70,11 @@ def tune_congestion(
             found = search(bench, knobs, baseline, plan)
         notes = _simulation_notes(whole, part, hosts)
     else:
-        command = hardware.Command(cluster, hardware.command_words(measure), timeout_s)
+        command = hardware.Command(cluster, hardware.command_words(measure))
         with open_study(folder, 1, None, replace) as study:
-            found = search(Bench(study, hardware.measure, command, ("measured",), 1), knobs, baseline, plan)
-        notes = ["The command's last run is with the file's own settings, unless that run is an earlier one."]
+            bench = Bench(study, hardware.measuring(timeout_s), command, ("measured",), 1)
+            found = search(bench, knobs, baseline, plan)
+        notes = ["A full search ends with a run of the file's own settings. After any other, check them."]
 
     objection = verdict.objection(found, pause_weight)
     best, after = (baseline, found.before) if objection else (found.winner, found.after)

@@ -19,7 +19,7 @@ from railwright.evidence.reading import parse_bytes
 from railwright.facts.job import Benchmark
 from railwright.tuning.congestion.knobs import keys_of
 from railwright.tuning.outcome import write_overlay
-from railwright.tuning.workers import Point
+from railwright.tuning.workers import Measure, Point
 
 _TAIL_BYTES = 4 << 20
 _GRACE_S = 5
@@ -29,7 +29,6 @@ _GRACE_S = 5
 class Command:
     cluster: Cluster
     words: tuple[str, ...]
-    timeout_s: float
 
 
 def command_words(command: str | Sequence[str]) -> tuple[str, ...]:
@@ -43,7 +42,16 @@ def command_words(command: str | Sequence[str]) -> tuple[str, ...]:
     return words
 
 
-def measure(command: Command, point: Point) -> dict[str, Any]:
+def measuring(timeout_s: float) -> Measure:
+    """The time-out is no input of a trial, so that raising it keeps those that finished."""
+
+    def measure(command: Command, point: Point) -> dict[str, Any]:
+        return _run(command, point, timeout_s)
+
+    return measure
+
+
+def _run(command: Command, point: Point, timeout_s: float) -> dict[str, Any]:
     settings = point["settings"]
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -63,11 +71,9 @@ def measure(command: Command, point: Point) -> dict[str, Any]:
             start_new_session=True,
         )
         try:
-            process.wait(command.timeout_s)
+            process.wait(timeout_s)
         except subprocess.TimeoutExpired:
-            raise bad_input(
-                f"the command took over {command.timeout_s:g} s", remedy="See --timeout."
-            ) from None
+            raise bad_input(f"the command took over {timeout_s:g} s", remedy="See --timeout.") from None
         finally:
             if process.returncode is None:
                 _end(process)
@@ -106,7 +112,7 @@ def _result(output: bytes) -> dict[str, Any]:
         said = max(rows, key=lambda row: row.size_bytes).time_us if rows else None
     said = said if isinstance(said, dict) else {"time_us": said}
     counters = {name: said[name] for name in ("pfc_pauses", "drops") if name in said}
-    numbers = [said.get("time_us"), *counters.values()]
+    numbers: list[Any] = [said.get("time_us"), *counters.values()]
     if not all(type(n) in (int, float) and 0 <= n < 1e30 for n in numbers) or not said["time_us"]:
         remedy = 'Print microseconds, {"time_us": 950, "pfc_pauses": 12}, or the table of nccl-tests.'
         raise bad_input(f"the command's output ends in {quoted(_last_line(output))}", remedy=remedy)
