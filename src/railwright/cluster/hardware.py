@@ -105,6 +105,8 @@ class Node(Part):
     nic: Nic
     nic_bytes_per_s: Speed | None = Field(None, alias="nic_speed")
     """Speed of one NIC. The default is that of `nic`."""
+    nic_efficiency: Number = Field(1.0, ge=0.01, le=1)
+    """The share of a NIC's payload rate that it delivers to a collective."""
     domain_gpus: Count = Field(1, le=4096)
     """Accelerators in one NVLink or HCCS domain. It may be part of a node, or span several."""
     scale_up: ScaleUp = Field(default_factory=ScaleUp)

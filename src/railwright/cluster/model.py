@@ -174,6 +174,8 @@ class Library(Record):
     """Change rails over NVLink before leaving the node."""
     launcher: Annotated[Launcher, one_of(Launcher)] = "nccl-tests"
     """Sets the fixed cost of a call."""
+    launch_time_s: Latency | None = Field(None, alias="launch_time")
+    """The library's own part of that cost. The default is the model's, for this kind of accelerator."""
 
 
 class Cluster(Record):

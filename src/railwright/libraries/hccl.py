@@ -7,7 +7,6 @@ states them.
 from railwright.cluster.model import Cluster
 from railwright.collectives.layout import Layout
 from railwright.collectives.schedule import Collective
-from railwright.engines.wire import payload_efficiency
 from railwright.libraries.constants import Constants
 from railwright.libraries.costs import Terms
 from railwright.libraries.library import Choice, Library
@@ -52,10 +51,10 @@ class Hccl(Library):
 
     def terms(self, collective: Collective, choice: Choice, constants: Constants) -> Terms:
         return Terms(
-            launch_s=_LAUNCH_S + self.launcher_s(constants),
+            launch_s=self.launch_s(_LAUNCH_S, constants),
             inside_hop_s=_INSIDE_HOP_S,
             network_hop_s=_NETWORK_HOP_S,
-            efficiency=payload_efficiency(self.cluster),
+            efficiency=self.link_efficiency(),
             inside_message_s=_MESSAGE_S,
             network_message_s=_MESSAGE_S,
             ramp_s=_RAMP_S,

@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from railwright.arrays import Floats
 from railwright.cluster.model import Cluster
 from railwright.collectives.layout import Layout
 from railwright.collectives.schedule import Collective
+from railwright.engines.wire import payload_efficiency
+from railwright.fabric.graph import LinkKind
 from railwright.libraries.constants import Constants
 from railwright.libraries.costs import Terms
 
@@ -21,7 +24,7 @@ class Library(ABC):
     title: str
     protocols: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
-    """The keys of the `library` section that it follows, besides name, algorithm and launcher."""
+    """The keys of the `library` section that it follows, besides name, algorithm and the launch."""
 
     def __init__(self, cluster: Cluster, layout: Layout) -> None:
         self.cluster, self.layout = cluster, layout
@@ -57,16 +60,22 @@ class Library(ABC):
 
     def unused_settings(self) -> list[str]:
         spec = self.cluster.library
-        keys = sorted(
-            spec.model_dump(exclude_defaults=True).keys() - {"name", "algorithm", "launcher", *self.settings}
-        )
+        followed = {"name", "algorithm", "launcher", "launch_time_s", *self.settings}
+        keys = sorted(spec.model_dump(exclude_defaults=True).keys() - followed)
         return [f"library.{key} has no effect on the model of {self.title}." for key in keys]
 
-    def launcher_s(self, constants: Constants) -> float:
-        """What the caller adds to the library's own launch."""
+    def link_efficiency(self) -> Floats:
+        """Per kind of link, what headers and the NICs leave of its line rate."""
+        efficiency = payload_efficiency(self.cluster)
+        efficiency[LinkKind.NODE_LEAF] *= self.cluster.node.nic_efficiency
+        return efficiency
+
+    def launch_s(self, usual_s: float, constants: Constants) -> float:
+        """The library's own launch, which is `usual_s` unless the file says, and what the caller adds."""
+        given_s = self.cluster.library.launch_time_s
         costs_us = {
             "nccl-tests": 0,
             "pytorch": constants.nccl.pytorch_us,
             "single-process": constants.nccl.per_gpu_launch_us * (self.cluster.node.gpus - 1),
         }
-        return costs_us[self.cluster.library.launcher] * 1e-6
+        return (usual_s if given_s is None else given_s) + costs_us[self.cluster.library.launcher] * 1e-6

@@ -6,7 +6,6 @@ Only the main thresholds are kept. No measurement backs the constants.
 import math
 
 from railwright.collectives.schedule import Collective
-from railwright.engines.wire import payload_efficiency
 from railwright.libraries.constants import Constants
 from railwright.libraries.costs import Terms
 from railwright.libraries.library import Choice, Library
@@ -70,10 +69,10 @@ class Mpi(Library):
             collective in ("broadcast", "reduce") and choice.algorithm == "ring"
         )
         return Terms(
-            launch_s=_LAUNCH_S + self.launcher_s(constants),
+            launch_s=self.launch_s(_LAUNCH_S, constants),
             inside_hop_s=_INSIDE_HOP_S,
             network_hop_s=_NETWORK_HOP_S.get(self.cluster.fabric.transport, _RDMA_HOP_S),
-            efficiency=payload_efficiency(self.cluster),
+            efficiency=self.link_efficiency(),
             inside_message_s=_MESSAGE_S,
             network_message_s=_MESSAGE_S,
             fill=2 if is_pipeline else 0,

@@ -6,7 +6,6 @@ from railwright.collectives.algorithms import ALGORITHMS
 from railwright.collectives.algorithms.channels import channel_count
 from railwright.collectives.layout import Layout
 from railwright.collectives.schedule import Collective, bus_factor
-from railwright.engines.wire import payload_efficiency
 from railwright.fabric.graph import LinkKind
 from railwright.libraries.constants import Constants, Gpu, Network
 from railwright.libraries.costs import Terms
@@ -62,9 +61,7 @@ class Nccl(Library):
             return Choice(algorithm or ("pxn" if by_rail else "direct"), "simple", self._channels("ring"))
         if self.layout.ranks == 1:
             return Choice(algorithm or "ring", "simple")
-        usable = [
-            name for name in _TUNED if self._has(name) and ALGORITHMS[name].can_run(collective, self.layout)
-        ]
+        usable = self._usable(collective)
         options = [
             (name, protocol)
             for name in ([algorithm] if algorithm else usable)
@@ -78,7 +75,19 @@ class Nccl(Library):
             name = option[0] if option[0] in ("ring", "tree") or option[0] in usable else "ring"
             return self.tuner.estimate_us(collective, name, option[1], size_bytes)
 
-        name, protocol = min(options, key=estimate_us)
+        return self.sized(*min(options, key=estimate_us), size_bytes)
+
+    def _usable(self, collective: Collective) -> list[str]:
+        return [
+            name for name in _TUNED if self._has(name) and ALGORITHMS[name].can_run(collective, self.layout)
+        ]
+
+    def options(self, collective: Collective) -> list[tuple[str, str]]:
+        """The algorithms and protocols that a tuner may choose from."""
+        return [(name, protocol) for name in self._usable(collective) for protocol in self._protocols(name)]
+
+    def sized(self, name: str, protocol: str, size_bytes: int) -> Choice:
+        """With the channels that NCCL gives this size."""
         wanted = (
             self._channels(name) if name in _IN_SWITCH else max(1, size_bytes // _CHANNEL_BYTES[protocol])
         )
@@ -132,7 +141,7 @@ class Nccl(Library):
         ranks, channels = self.layout.ranks, self.cluster.library.channels
         channel_gbs = self.tuner.generation.ring_ll128_channel_gbs
         return Terms(
-            launch_s=gpu.launch_us * 1e-6 + self.launcher_s(constants),
+            launch_s=self.launch_s(gpu.launch_us * 1e-6, constants),
             inside_hop_s=inside_us * 1e-6,
             network_hop_s=network_us * 1e-6,
             efficiency=self._efficiency(collective, choice, gpu, constants),
@@ -172,7 +181,7 @@ class Nccl(Library):
         elif algorithm in _IN_SWITCH and self.layout.domain_reduces:
             inside = gpu.nvls_efficiency * (1 if algorithm == "nvls" else k.nvls_tree_efficiency)
             outside = k.tree_network_efficiency if algorithm == "nvls-tree" else 1
-        efficiency = payload_efficiency(self.cluster)
+        efficiency = self.link_efficiency()
         efficiency[LinkKind.SCALE_UP] = min(1, efficiency[LinkKind.SCALE_UP] * inside)
         efficiency[LinkKind.PCIE : LinkKind.NODE_LEAF] *= pcie
         efficiency[LinkKind.NODE_LEAF :] *= outside * self._network(constants).efficiency

@@ -104,8 +104,10 @@ class Predictor:
                 self.notes.append(f"{self.collective}, {algorithm}: {profile.sampled}")
         return self._profiles[algorithm]
 
-    def result(self, size_bytes: int, ideal: bool, keep_latency: bool) -> SizeResult:
-        choice = self.choice(size_bytes)
+    def result(
+        self, size_bytes: int, ideal: bool, keep_latency: bool, choice: Choice | None = None
+    ) -> SizeResult:
+        choice = choice or self.choice(size_bytes)
         choice = Choice(choice.algorithm) if ideal else choice
         profile = self.profile(choice.algorithm)
         if ideal:

@@ -50,6 +50,16 @@ def size_range(least: int | str = 8, most: int | str | None = None, factor: floa
     return sizes
 
 
+def checked_sizes(sizes: Iterable[int | str] | int | str, seeds: int = 1) -> list[int]:
+    sizes_bytes = [
+        _size_bytes(size)
+        for size in (sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes])
+    ]
+    if not (1 <= len(sizes_bytes) <= MAX_SIZES and 1 <= seeds <= MAX_SEEDS):
+        raise bad_input(f"give 1 to {MAX_SIZES:,} sizes, and 1 to {MAX_SEEDS:,} seeds")
+    return sizes_bytes
+
+
 def simulate_collective(
     fabric: Fabric,
     collective: str,
@@ -74,12 +84,7 @@ def simulate_collective(
     With `engine="packet"` the last three are as for `simulate_packets`, and the sweep ends with the first
     size that does not complete, whose time is NaN.
     """
-    sizes_bytes = [
-        _size_bytes(size)
-        for size in (sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes])
-    ]
-    if not (1 <= len(sizes_bytes) <= MAX_SIZES and 1 <= seeds <= MAX_SEEDS):
-        raise bad_input(f"give 1 to {MAX_SIZES:,} sizes, and 1 to {MAX_SEEDS:,} seeds")
+    sizes_bytes = checked_sizes(sizes, seeds)
     by_packets = choose(engine, ["flow", "packet"], "engine") == "packet"
     if not by_packets and (until_us is not None or record or capture):
         raise bad_input(
