@@ -1,0 +1,172 @@
+"""Branch and bound. A trial finds the fastest layout of one grid, unless that is too slow to be listed."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from railwright import progress
+from railwright.arrays import Ints
+from railwright.errors import InputError, SearchError, bad_input
+from railwright.fabric.build import build_fabric
+from railwright.libraries.groups import Groups
+from railwright.tuning.parallelism.bounds import compute_bounds, passes_s, update_s
+from railwright.tuning.parallelism.space import (
+    GRID,
+    Layout,
+    Search,
+    grids,
+    lay_grid,
+    layout_of,
+    leanest,
+    shardings,
+    varied,
+)
+from railwright.tuning.study import Study
+from railwright.tuning.workers import Point
+from railwright.workloads.training.memory import memory_bytes
+from railwright.workloads.training.pacing import pace
+from railwright.workloads.training.pipeline import Order
+from railwright.workloads.training.run import Run
+from railwright.workloads.training.split import divisors
+
+_ROUND = 8  # grids between two updates of the time to beat; fixed, so that workers do not change the trials
+# A grid that fits only by moving gradients with every micro-batch is often far above its bound. Trying it
+# later changes no answer, and finds a good time to beat sooner.
+_TIGHT_FIT = 1.5
+_WORTH_REGROUPING = 0.99  # a smaller group takes more memory
+_TASK = "Searching layouts"
+
+
+@dataclass(frozen=True)
+class Found:
+    layouts: list[dict[str, Any]]
+    """The fastest of each grid, fastest first: `layout`, `dp`, `step_s` and `memory_gib`."""
+    grids: int
+    simulated: int
+
+
+def fastest_layouts(study: Study, search: Search, count: int) -> Found:
+    waiting = _bounded_grids(search)
+    total, simulated, found = len(waiting), 0, list[dict[str, Any]]()
+    waiting = [each for each in waiting if each[0] < math.inf]
+    while waiting:
+        beat_s = found[count - 1]["step_s"] if len(found) >= count else None
+        points = [{"grid": grid, "beat_s": beat_s} for _, grid in waiting[:_ROUND]]
+        done = 1 - len(waiting) / total
+        for result in _searched(study, search, points, _TASK, (done, done + len(points) / total)):
+            simulated += result["simulated"]
+            found += result["fastest"]
+        found.sort(key=lambda each: each["step_s"])
+        limit_s = found[count - 1]["step_s"] if len(found) >= count else math.inf
+        waiting = [each for each in waiting[_ROUND:] if each[0] < limit_s]
+    if not found:
+        remedy = "List more values, such as a larger --tp or --cp, or give the job more nodes."
+        raise bad_input("no layout of the search fits in memory", remedy=remedy)
+    return Found(found[:count], total, simulated)
+
+
+def regrouped(study: Study, search: Search, found: Found) -> Found:
+    """Tries every group size, where one could make a new fastest layout. Each size must be routed anew."""
+    points, beat_s = [], found.layouts[0]["step_s"] * _WORTH_REGROUPING
+    for each in found.layouts:
+        layout, space = each["layout"], {"shard_group": divisors(each["dp"])[::-1]}
+        space |= {name: [layout[name]] for name in ("virtual_stages", "micro_batch", "recompute")}
+        points.append({"grid": {name: layout[name] for name in GRID}, "space": space, "beat_s": beat_s})
+    results = _searched(study, search, points, "Searching group sizes", (0, 1))
+    layouts = [(new["fastest"] or [old])[0] for old, new in zip(found.layouts, results, strict=True)]
+    simulated = found.simulated + sum(result["simulated"] for result in results)
+    return Found(sorted(layouts, key=lambda each: each["step_s"]), found.grids, simulated)
+
+
+def _searched(
+    study: Study, search: Search, points: list[Point], task: str, span: tuple[float, float]
+) -> list[dict[str, Any]]:
+    trials = study.run(search_grid, search, points, task, span)
+    for trial in trials:
+        if trial.result is None:  # without it the answer might not be the fastest
+            raise SearchError(f"{_words(trial.point['grid'])} cannot be simulated: {trial.error}")
+    return [trial.result for trial in trials if trial.result]
+
+
+def _words(grid: Layout) -> str:
+    return ", ".join(f"{name} {value}" for name, value in grid.items())
+
+
+def _bounded_grids(search: Search) -> list[tuple[float, Layout]]:
+    """Those that divide the job, the most promising first. The bound is infinite if nothing fits."""
+    fabric, bounded, why = build_fabric(search.cluster), [], ""
+    for grid, mistake in grids(search.cluster, search.space):
+        progress.report(_TASK, 0)
+        try:
+            run = None if mistake else lay_grid(fabric, grid, search.seed)
+        except InputError as error:
+            run, mistake = None, error.problems[0].message
+        if run is None:
+            why = why or f" With {_words(grid)}: {mistake}."
+        elif (lean := leanest(run, search.space)) and (feeds := list(compute_bounds(run, search.space))):
+            feeds.sort(key=lambda each: each[0])
+            bound_s, feed = next((f for f in feeds if any(_fitting(run, f[1], lean))), (math.inf, {}))
+            is_roomy = any(_fitting(run, feed, [{"sharding": "zero1"}]))
+            bounded.append((bound_s * (1 if is_roomy else _TIGHT_FIT), bound_s, grid))
+    if not bounded:
+        message = f"no layout of the search divides the job's ranks, model and batch.{why}".rstrip(".")
+        raise bad_input(message, remedy="List other values, or change job.global_batch or job.nodes.")
+    return [(bound_s, grid) for _, bound_s, grid in sorted(bounded, key=lambda each: each[0])]
+
+
+@dataclass(frozen=True, eq=False)
+class _SharingRun(Run):
+    """Layouts of one grid have most groups in common, and routing those is most of a simulation."""
+
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+    def groups(self, ranks: Ints, load: float = 1) -> Groups | None:
+        if (key := (ranks.shape[-1], ranks.tobytes(), load)) not in self.shared:
+            self.shared[key] = super().groups(ranks, load)
+        found: Groups | None = self.shared[key]
+        return found
+
+    @cached_property
+    def order(self) -> Order:
+        # Only the latest is kept: one can take hundreds of megabytes.
+        if self.shared.get("split") != self.split:
+            self.shared.update(split=self.split, order=super().order)
+        found: Order = self.shared["order"]
+        return found
+
+
+def search_grid(search: Search, point: Point) -> dict[str, Any]:
+    plain = lay_grid(build_fabric(search.cluster), point["grid"], search.seed)
+    grid = _SharingRun(**{each.name: getattr(plain, each.name) for each in fields(plain)})
+    space = search.space | point.get("space", {})
+    choices, lean = list(shardings(grid, space)), leanest(grid, space)
+    beat_s, fastest, simulated = point["beat_s"] or math.inf, [], 0
+
+    queue = [(s, i, False, feed) for i, (s, feed) in enumerate(compute_bounds(grid, space))]
+    heapq.heapify(queue)
+    while queue and queue[0][0] < beat_s:
+        bound_s, i, is_routed, feed = heapq.heappop(queue)
+        if not is_routed:
+            if run := next(_fitting(grid, feed, lean), None):
+                heapq.heappush(queue, (passes_s(run), i, True, feed))
+            continue
+        for run in _fitting(grid, feed, choices):
+            if bound_s + update_s(run) < beat_s:
+                simulated += 1
+                if (step_s := pace(run).step_s) < beat_s:
+                    figures = {"dp": run.split.dp, "step_s": step_s, "memory_gib": _held_bytes(run) / 2**30}
+                    beat_s, fastest = step_s, [{"layout": layout_of(run.job), **figures}]
+    return {"fastest": fastest, "simulated": simulated}
+
+
+def _fitting(grid: Run, feed: Layout, choices: list[Layout]) -> Iterator[Run]:
+    room_bytes = grid.fabric.cluster.node.accelerator.memory_bytes or math.inf
+    runs = (varied(grid, feed | choice) for choice in choices)
+    return (run for run in runs if run and _held_bytes(run) <= room_bytes)
+
+
+def _held_bytes(run: Run) -> float:
+    return sum(memory_bytes(run).values())
