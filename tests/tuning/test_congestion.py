@@ -103,6 +103,12 @@ def test_thresholds_stay_below_the_pause_threshold(tmp_path):
     assert all(2 * each["kmin"] <= each["kmax"] <= 300_000 / 4 for each in tried)
 
 
+def test_ascend_gets_no_knobs_that_cannot_be_exported(tmp_path):
+    cluster = rw.load_cluster(EXAMPLES / "ascend-800.yaml")
+    found = rw.tune_congestion(cluster, tmp_path, trials=1, seeds=2, hosts=4, patterns="incast", workers=1)
+    assert list(found.best["settings"]) == ["kmin", "kmax", "pmax"]
+
+
 def test_a_large_cluster_runs_on_a_part_and_the_command_reports(tmp_path):
     options = ["--hosts", 4, "--trials", 1, "--seeds", 2, "--patterns", "incast", "--workers", 1]
     found = run_json("tune", "congestion", EXAMPLES / "training/deepseek-131k.yaml", *options, cwd=tmp_path)
@@ -156,6 +162,7 @@ def test_the_table_of_nccl_tests_is_a_measurement(tmp_path):
     command = ["cat", str(EXAMPLES / "slow-job/all_reduce.log")]
     found = rw.tune_congestion(small(), tmp_path, trials=1, seeds=2, measure=command)
     assert found.baseline["time_us"] == pytest.approx(88556.6)
+    assert found.plots[0].x_title == "Trial"  # pauses that were not told are not zero
 
 
 @pytest.mark.parametrize(

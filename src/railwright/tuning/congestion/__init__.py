@@ -11,7 +11,7 @@ from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
 from railwright.fabric.qos import TRAINING, plan_qos
 from railwright.tuning.congestion import hardware, traffic, verdict
-from railwright.tuning.congestion.knobs import keys_of, knobs_of, settings_of
+from railwright.tuning.congestion.knobs import ECN, keys_of, knobs_of, settings_of
 from railwright.tuning.congestion.search import SAMPLERS, Bench, Plan, search
 from railwright.tuning.outcome import Tuning, claim, write_overlay
 from railwright.tuning.study import open_study
@@ -78,10 +78,16 @@ def tune_congestion(
 
     objection = verdict.objection(found, pause_weight)
     best, after = (baseline, found.before) if objection else (found.winner, found.after)
+    has_nic_knobs = len(knobs) > len(ECN)
+    what = "the ECN thresholds and DCQCN's knobs" if has_nic_knobs else "the ECN thresholds"
+    if not has_nic_knobs:
+        notes.append(
+            "Only the switches are tuned: DCQCN's knobs are mlx5's, and cannot be exported to Ascend."
+        )
     answer = (
         f"Keep the settings that you have: the best of {plural(trials, 'trial')} {objection}."
         if objection
-        else f"Change the ECN thresholds and DCQCN's knobs to the best of {plural(trials, 'trial')}."
+        else f"Change {what} to the best of {plural(trials, 'trial')}."
     )
     write_overlay(path, answer, keys_of(cluster, best))
     return Tuning(
@@ -94,7 +100,7 @@ def tune_congestion(
         tables=verdict.tables(found, knobs, baseline),
         plots=(verdict.trade_off(found, baseline),),
         notes=(*notes, *study.notes),
-        **({} if objection else _steps(str(path))),
+        **({} if objection else _steps(str(path), has_nic_knobs)),
     )
 
 
@@ -148,12 +154,19 @@ def _simulation_notes(whole: Fabric, part: Fabric, hosts: int) -> list[str]:
     return [*notes, "The packet engine's DCQCN has been checked against other simulators, not against a NIC."]
 
 
-def _steps(overlay: str) -> dict[str, str]:
+def _steps(overlay: str, has_nic_knobs: bool) -> dict[str, str]:
+    export = f"railwright export FILE --set {shlex.quote('@' + overlay)} --to all --out export"
+    way_back = "Export without the overlay and load the switches' files again."
+    if not has_nic_knobs:
+        return {
+            "apply": f"{export}; then load the switches' files, on a few leaves first.",
+            "check": "Time an all-to-all with hccl_test before and after, and count the switches' pauses.",
+            "way_back": way_back,
+        }
     return {
-        "apply": f"railwright export FILE --set {shlex.quote('@' + overlay)} --to all --out export; "
-        "then load the switches' files and run host/nics.sh, on a few leaves first.",
+        "apply": f"{export}; then load the switches' files and run host/nics.sh, on a few leaves first.",
         "check": "Run nccl-tests' alltoall_perf before and after. Compare its times, and the rise of the "
         "pause counters of `ethtool -S`. Or search on the hardware itself, with --measure.",
-        "way_back": "Export without the overlay and load the switches' files again. nics.sh does not reset "
-        "knobs: write the values under Now to cc_params, or reboot and run the old nics.sh.",
+        "way_back": f"{way_back} nics.sh does not reset knobs: write the values under Now to cc_params, "
+        "or reboot and run the old nics.sh.",
     }

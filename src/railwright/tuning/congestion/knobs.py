@@ -37,11 +37,16 @@ def knobs_of(fabric: Fabric) -> tuple[Knob, ...]:
         key = "fabric.qos.pfc.xoff" if cluster.fabric.qos.pfc.xoff_bytes else "fabric.switch.buffer"
         message = f"links pause at {format_size(pause_bytes)}, which leaves no safe ECN thresholds to search"
         raise cluster.error(key, message, "Raise it.")
-    line_mbps = int(cluster.node.nic_speed_bytes_per_s * 8e-6)
-    return (
+    thresholds = (
         Knob("kmin", _LEAST_KMIN_KIB, most_kib // 2, "KiB"),
         Knob("kmax", 2 * _LEAST_KMIN_KIB, most_kib, "KiB"),
         Knob("pmax", 1, 100, "%"),
+    )
+    if cluster.library_name == "hccl":  # Ascend's own ports have no cc_params to export to
+        return thresholds
+    line_mbps = int(cluster.node.nic_speed_bytes_per_s * 8e-6)
+    return (
+        *thresholds,
         Knob("rp_time_reset", 10, 1000, "µs"),
         Knob("rp_ai_rate", 5, max(5, line_mbps // 200), "Mb/s"),
         Knob("rp_hai_rate", 50, max(50, line_mbps // 50), "Mb/s"),
@@ -55,11 +60,12 @@ def knobs_of(fabric: Fabric) -> tuple[Knob, ...]:
 def draw(trial: Any, knobs: tuple[Knob, ...]) -> Settings:
     """From an Optuna trial. The ranges never vary, which its joint model needs; order is restored after."""
     drawn = {knob.name: trial.suggest_int(knob.name, knob.least, knob.most, log=True) for knob in knobs}
+    if "rp_hai_rate" in drawn:
+        drawn["rp_hai_rate"] = max(drawn["rp_hai_rate"], drawn["rp_ai_rate"])
     return drawn | {
         "kmin": drawn["kmin"] * 1024,
         "kmax": max(drawn["kmax"], 2 * drawn["kmin"]) * 1024,
         "pmax": drawn["pmax"] / 100,
-        "rp_hai_rate": max(drawn["rp_hai_rate"], drawn["rp_ai_rate"]),
     }
 
 

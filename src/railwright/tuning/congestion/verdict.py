@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from railwright.cluster.units import format_time, plural
@@ -88,6 +89,11 @@ def trade_off(found: Found, baseline: Settings) -> Plot:
         pauses = [total(run, "pfc_pauses") for _, run in trials]
         return Series(name, pauses, [time_us(run) for _, run in trials], labels, is_line)
 
+    if not any("pfc_pauses" in result["counters"] for result in found.reference.values()):
+        trials = series("Trials", found.tried)
+        in_order = replace(trials, x=list(range(1, len(found.tried) + 1)))
+        title = "Completion time by trial (the command tells no pauses)"
+        return Plot(title, "Trial", "Completion time (µs)", [in_order])
     front: list[tuple[Settings, Run]] = []
     for settings, run in sorted(
         found.tried, key=lambda each: (total(each[1], "pfc_pauses"), time_us(each[1]))
