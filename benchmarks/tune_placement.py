@@ -18,6 +18,7 @@ from railwright.tuning.placement.choice import choose_nodes, levels_of
 
 CASES = {
     "1,024 of 16,384, rail-optimized": (16384, 1024, "{}"),
+    "1,024 of 16,384, rail-optimized, strewn": (16384, 1024, "{}"),
     "64 of 1,024, rail-optimized": (1024, 64, "{}"),
     "64 of 1,024, top of rack, 4:1": (1024, 64, "{topology: tor, oversubscription: 4}"),
     "64 of 1,024, top of rack, 4:1, adaptive": (
@@ -42,6 +43,12 @@ def running_jobs(nodes: int, seed: int) -> list[list[int]]:
     return [job.tolist() for job in jobs]
 
 
+def strewn_jobs(nodes: int, seed: int) -> list[list[int]]:
+    """The worst case: jobs of 32 nodes drawn at random hold 70%, so nearly all their hops leave a leaf."""
+    busy = np.random.default_rng(seed).permutation(nodes)[: int(0.7 * nodes) // 32 * 32]
+    return np.sort(busy.reshape(-1, 32)).tolist()
+
+
 def cpu_s() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
@@ -51,7 +58,7 @@ def main() -> None:
           "With ports, ms | Wall, s | CPU, s |")  # fmt: skip
     for name, (nodes, count, fabric) in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
-            jobs = running_jobs(nodes, 0)
+            jobs = (strewn_jobs if "strewn" in name else running_jobs)(nodes, 0)
             Path(folder, "c.yaml").write_text(f"nodes: {nodes}\nnode: dgx-h100\nfabric: {fabric}\n")
             Path(folder, "jobs").write_text("\n".join(compress(f"node{n}" for n in job) for job in jobs))
             command = f"-m railwright tune placement c.yaml --nodes {count} --busy jobs --json".split()

@@ -24,8 +24,15 @@ class Pinned:
 
 
 def pin_and_write(
-    fabric: Fabric, flows: Flows, others: Flows, names: Sequence[str], file: Path, seed: int
+    fabric: Fabric,
+    flows: Flows,
+    others: Flows,
+    unpinned_us: float,
+    names: Sequence[str],
+    file: Path,
+    seed: int,
 ) -> Pinned:
+    """`unpinned_us` is the time of the flows beside the others, on the paths that the fabric picks."""
     if reason := why_no_paths(fabric) or ("" if len(flows) else "the job has no flows"):
         return Pinned((f"No paths are written: {reason}.",))
     pins, nobody = pin_flows(fabric, flows, seed), make_flows([], [], 0)
@@ -46,7 +53,7 @@ def pin_and_write(
         )
         if len(others):
             note += " They keep the job's own flows apart, but not from other jobs, whose ports are unknown."
-    unpinned = [time_us(fabric, flows, nobody), time_us(fabric, flows, others)]
+    unpinned = [time_us(fabric, flows, nobody), unpinned_us]
     rows = [
         [name, *("" if t is None else f"{t / 1e3:,.2f} ms" for t in times)]
         for name, times in ((fabric.cluster.fabric.balancing, unpinned), ("chosen", [alone_us, beside_us]))

@@ -21,7 +21,6 @@ from railwright.tuning.placement.choice import ring_hops
 from railwright.workloads.placement import ranks_on
 
 RING_BYTES = 1 << 30
-_ENDLESS_BYTES = 2.0**60
 _built: dict[str, Fabric] = {}
 
 
@@ -73,7 +72,9 @@ def contending_hops(fabric: Fabric, jobs: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 
 def endless_flows(cluster: Cluster, src: Ints, dst: Ints) -> Flows:
-    return _between(cluster, src, dst, _ENDLESS_BYTES)
+    """They never finish, so the engine stops when the job's own flows have."""
+    flows = _between(cluster, src, dst, 0)
+    return replace(flows, size_bytes=np.full(len(flows), np.inf))
 
 
 def together(flows: Flows, others: Flows) -> Flows:
@@ -86,9 +87,10 @@ def finish_us(fabric: Fabric, flows: Flows, others: Flows, seed: int) -> Floats:
     efficiency = payload_efficiency(fabric.cluster, ideal=False)
     everything = together(flows, others)
     arrival_s, latency_s = run_flows(fabric, everything, policy(fabric, seed), efficiency, True, Reducers())
-    if np.isnan(arrival_s).any():
-        raise waiting_in_a_cycle(np.isnan(arrival_s))
-    return (arrival_s + latency_s)[: len(flows)] * 1e6
+    found_us = (arrival_s + latency_s)[: len(flows)] * 1e6
+    if np.isnan(found_us).any():
+        raise waiting_in_a_cycle(np.isnan(found_us))
+    return found_us
 
 
 def with_pinning(fabric: Fabric) -> Fabric:

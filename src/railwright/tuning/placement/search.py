@@ -42,7 +42,7 @@ from railwright.tuning.placement.occupancy import HostList, faulty_nodes, read_o
 from railwright.tuning.placement.pinning import pin_and_write
 from railwright.tuning.study import open_study, succeeded
 
-_SEEDS = 9
+_SEEDS, _SEEDS_IF_MANY_FLOWS, _MANY_FLOWS = 9, 3, 30_000
 _FLOWS_WORTH_WORKERS = 100_000  # all trials of fewer take less time than a process needs to start
 _NAMES = ("First free nodes", "Chosen nodes")
 
@@ -101,7 +101,8 @@ def tune_placement(
         hashlib.sha256(Path(flow_file).read_bytes()).hexdigest() if flow_file else "",
     )
     is_hashed = cluster.fabric.balancing in ("ecmp", "weighted-ecmp")
-    points = [{"seed": seed + i} for i in range(_SEEDS if is_hashed else 1)]
+    draws = _SEEDS if len(pattern) + len(others) < _MANY_FLOWS else _SEEDS_IF_MANY_FLOWS
+    points = [{"seed": seed + i} for i in range(draws if is_hashed else 1)]
     if workers is None and scheduler is None and len(pattern) + len(others) < _FLOWS_WORTH_WORKERS:
         workers = 1
     with open_study(folder, workers, scheduler, replace) as study:
@@ -134,7 +135,8 @@ def tune_placement(
     if cluster.job:
         keys = {"job.nodes": count, "job.placement": results[pick]["nodes"]}
         files.append(write_overlay(overlay, "The job's nodes, in rank order.", keys))
-    pinned = pin_and_write(fabric, placed[pick], others, names, paths, seed)
+    slowest_us = max((flow["finish_us"] for flow in results[pick]["flows"]), default=0.0)
+    pinned = pin_and_write(fabric, placed[pick], others, slowest_us, names, paths, seed)
     for stale in {overlay, paths} - {*files, *pinned.files}:
         if stale.exists() and stale.read_bytes().startswith(OWN_MARK.encode()):
             stale.unlink()  # from an earlier run, for other nodes
