@@ -58,15 +58,14 @@ def test_the_tuner_file_picks_what_forcing_each_option_shows_to_be_fastest(tmp_p
 
 
 def test_queue_pairs_are_raised_where_hashes_collide_and_gain_on_unseen_seeds(tmp_path):
-    node = {"preset": "dgx-a100", "gpus": 1}
-    cluster = {"nodes": 32, "node": node, "fabric": {"topology": "tor", "switch": {"ports": 8}}}
-    found = tuned(tmp_path, cluster, collectives="all_to_all", sizes=SIZES)
+    cluster = {"nodes": 8, "node": "dgx-a100", "fabric": {"topology": "tor", "switch": {"ports": 16}}}
+    found = tuned(tmp_path, cluster, collectives="all_gather", sizes=SIZES)
     pairs = rw.load_cluster(cluster, [f"@{tmp_path / 'library.yaml'}"]).fabric.pairs
     assert sourced(tmp_path)["NCCL_IB_QPS_PER_CONNECTION"] == str(pairs)
     assert found.gain.seeds == 5
     assert found.gain.least > 0
     for seed in (100, 101):
-        before, after = (times_us(cluster, "all_to_all", {"fabric.queue_pairs": n}, seed) for n in (1, pairs))
+        before, after = (times_us(cluster, "all_gather", {"fabric.queue_pairs": n}, seed) for n in (1, pairs))
         assert after[-1] < before[-1]
 
 

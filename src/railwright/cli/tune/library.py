@@ -18,7 +18,7 @@ def library(
     collective: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="Tune only this one; repeat it for more. [default: the usual four]"
+            metavar="NAME", help="Repeat it for more. [default: all_reduce, all_gather, reduce_scatter]"
         ),
     ] = None,
     least: Annotated[str | None, typer.Option("-b", metavar="SIZE", help="First size. [default: 1K]")] = None,

@@ -31,7 +31,7 @@ from railwright.tuning.outcome import (
 )
 from railwright.tuning.study import open_study
 
-_USUAL: tuple[Collective, ...] = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
+_USUAL: tuple[Collective, ...] = ("all_reduce", "all_gather", "reduce_scatter")
 _BENCHMARKS = {"hccl": "hccl_test", "mpi": "an MPI benchmark"}
 
 

@@ -50,7 +50,7 @@ def from_sweeps(cluster: Cluster, paths: Paths, collectives: Sequence[Collective
             if (run.nodes, run.gpus) != (nodes, gpus):
                 raise Unusable(f"only the largest job, of {nodes * gpus:,} ranks, is tuned")
             is_usual = run.queue_pairs in (0, cluster.fabric.pairs)
-            variant = () if is_usual else (("fabric.queue_pairs", run.queue_pairs),)
+            variant: Variant = () if is_usual else (("fabric.queue_pairs", run.queue_pairs),)
             repeats.setdefault((variant, run.collective, _option(cluster, run)), []).append(run)
         except Unusable as reason:
             left_out.append(Problem(str(reason), run.file))
