@@ -163,6 +163,19 @@ def test_a_colour_that_no_port_selects_is_exchanged():
     )
 
 
+def test_paths_keep_the_full_rate_where_there_are_too_few_ports_for_all():
+    """32 x 32 uplinks and 8 parallel links down leave two ports to a path, on average."""
+    hashed, pinned = (rw.build_fabric(cluster(4096, 64, load_balancing=b)) for b in ("ecmp", "pinned"))
+    flows = make_flows(np.arange(4096), np.random.default_rng(1).permutation(4096), 1e9)
+    pins = pin_flows(hashed, flows)
+    by_path = simulate_flows(pinned, replace(flows, path=pins.path), ideal=True)
+    assert by_path.finish_us.max() == pytest.approx(LINE_RATE_US)
+    has_port = pins.source_port >= 0
+    assert 0.8 < has_port.mean() < 1
+    some = replace(flows, size_bytes=np.where(has_port, 1e9, 0), label=pins.source_port)
+    assert simulate_flows(hashed, some, ideal=True).finish_us.max() == pytest.approx(LINE_RATE_US)
+
+
 @pytest.mark.parametrize(("fabric", "share"), [({"oversubscription": 3}, 3), ({"planes": 2}, 1)])
 def test_paths_reach_the_bound_of_other_fabrics(fabric, share):
     built = rw.build_fabric(cluster(48, load_balancing="pinned", **fabric))

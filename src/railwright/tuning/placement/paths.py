@@ -17,6 +17,7 @@ from railwright.fabric.routing import explaining_cuts, policy
 from railwright.tuning.placement.colouring import colour_edges
 from railwright.tuning.placement.ports import SOURCE_PORTS, Hash
 
+NO_PORT = -1
 _AVOIDED = 1 << 20  # the load that a faulty link starts with
 _ODDS = 8  # ports tried at first, for each path that there is
 
@@ -25,7 +26,7 @@ _ODDS = 8  # ports tried at first, for each path that there is
 class Pins:
     path: Longs
     source_port: Longs | None
-    """None if no port selects a path on this fabric; see `why_no_ports`."""
+    """NO_PORT where none selects the path. None if ports choose nothing here; see `why_no_ports`."""
     climbing: int
     """Flows that go above their leaf."""
     most_on_a_link: int
@@ -78,19 +79,26 @@ def pin_flows(fabric: Fabric, flows: Flows, seed: int = 0) -> Pins:
                 options = hashing.paths(*flow, clos.uplinks[:tiers], clos.parallel[:tiers], tries)
                 if path[i] in options:
                     break
-        links = clos.links(leaves[i], path[i : i + 1], tiers)
-        if (path[i] not in options or load[links].max() >= _AVOIDED) and options.max() >= 0:
-            # No port selects its colour, or that crosses a fault: it takes the emptiest path that is left.
-            load[links] -= 1
-            named = options[options >= 0]
-            links = clos.links(leaves[i], named, tiers)
-            best = int(np.argmin(load[links].max(axis=1)))
-            path[i] = named[best]
-            load[links[best]] += 1
+        own = clos.links(leaves[i], path[i : i + 1], tiers)[0]
+        # The port comes second: no flow moves to a fuller path for the sake of one.
+        if path[i] not in options or load[own].max() >= _AVOIDED:
+            path[i] = _move(clos, leaves[i], int(path[i]), options[options >= 0], tiers, load)
+            if load[clos.links(leaves[i], path[i : i + 1], tiers)].max() >= _AVOIDED:
+                every = np.arange(math.prod(clos.uplinks[:tiers]))
+                path[i] = _move(clos, leaves[i], int(path[i]), every, tiers, load)
         if hashing:
-            ports[i] = SOURCE_PORTS[np.argmax(options == path[i])] if path[i] in options else -1
-    has_ports = hashing is not None and bool((ports >= 0).all())
-    return Pins(path, ports if has_ports else None, len(climbing), int((load % _AVOIDED).max()))
+            ports[i] = int(SOURCE_PORTS[np.argmax(options == path[i])]) if path[i] in options else NO_PORT
+    return Pins(path, ports if hashing else None, len(climbing), int((load % _AVOIDED).max()))
+
+
+def _move(clos: "_Clos", leaves: Ints, path: int, options: Longs, tiers: int, load: Longs) -> int:
+    """The emptiest of `options`, unless that is fuller than `path`. `load` is brought up to date."""
+    paths = np.append(options, path)
+    links = clos.links(leaves, paths, tiers)
+    load[links[-1]] -= 1
+    best = int(np.argmin(load[links].max(axis=1)))
+    load[links[best]] += 1
+    return int(paths[best])
 
 
 class _Clos:

@@ -11,7 +11,7 @@ from railwright.cluster.units import plural
 from railwright.engines.flows import Flows, make_flows
 from railwright.fabric.graph import Fabric
 from railwright.tuning.outcome import Table, write_commented
-from railwright.tuning.placement.paths import Pins, pin_flows, why_no_paths, why_no_ports
+from railwright.tuning.placement.paths import NO_PORT, Pins, pin_flows, why_no_paths, why_no_ports
 from railwright.tuning.placement.scoring import finish_us, with_pinning
 
 
@@ -43,21 +43,25 @@ def pin_and_write(
     alone_us = time_us(with_pinning(fabric), replace(flows, path=pins.path), nobody)
     if pins.source_port is None:
         beside_us = None
-        reason = why_no_ports(fabric) or "with these hash seeds, no port selects a numbered path"
-        note = f"No source ports are written: {reason}."
+        note = f"No source ports are written: {why_no_ports(fabric)}."
     else:
         beside_us = time_us(fabric, replace(flows, label=pins.source_port), others)
         note = (
             f"The source ports select their paths under railwright's own hash, with seed {seed}. Real "
             "switches hash differently: send each flow alone, and see which uplink's counter moves."
         )
+        if missing := int((pins.source_port == NO_PORT).sum()):
+            note += (
+                f" No port selects the path of {plural(missing, 'flow')}, which the hash may put anywhere."
+            )
         if len(others):
             note += " They keep the job's own flows apart, but not from other jobs, whose ports are unknown."
     unpinned = [time_us(fabric, flows, nobody), unpinned_us]
-    rows = [
-        [name, *("" if t is None else f"{t / 1e3:,.2f} ms" for t in times)]
-        for name, times in ((fabric.cluster.fabric.balancing, unpinned), ("chosen", [alone_us, beside_us]))
-    ]
+    times = {fabric.cluster.fabric.balancing: unpinned, "chosen, pinned": [alone_us]}
+    if pins.source_port is not None and beside_us is not None:
+        by_port_us = time_us(fabric, replace(flows, label=pins.source_port), nobody)
+        times["chosen, by source port"] = [by_port_us, beside_us]
+    rows = [[name, *(f"{t / 1e3:,.2f} ms" for t in each), ""][:3] for name, each in times.items()]
     sharing = (
         f"up to {pins.most_on_a_link} share a link" if pins.most_on_a_link > 1 else "no two share an uplink"
     )
@@ -75,13 +79,13 @@ def pin_and_write(
 
 
 def _csv(fabric: Fabric, flows: Flows, pins: Pins, names: Sequence[str]) -> str:
-    hosts, gpus = np.array(names), fabric.cluster.node.gpus
+    hosts, gpus, ports = np.array(names), fabric.cluster.node.gpus, pins.source_port
     columns: dict[str, Any] = {
         "src": flows.src,
         "dst": flows.dst,
         "size_bytes": flows.size_bytes.astype(np.int64),
         "path": pins.path,
-        "source_port": pins.source_port,
+        "source_port": None if ports is None else np.where(ports == NO_PORT, "", ports.astype(str)),
         "src_host": hosts[flows.src // gpus],
         "dst_host": hosts[flows.dst // gpus],
     }
