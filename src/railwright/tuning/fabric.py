@@ -87,17 +87,17 @@ def tune_fabric(
     answer = _answer(baseline, best, allowed, workload.words, is_met=bool(within))
     write_overlay(path, answer, best["keys"])
     steps = {
-        "apply": f"add --set {shlex.quote(f'@{path}')} to plan, compare or export.",
-        "check": "get quotes for the bill that plan writes, put them in `prices`, and search again. Time the "
+        "apply": f"Add --set {shlex.quote(f'@{path}')} to plan, compare or export.",
+        "check": "Get quotes for the bill that plan writes, put them in prices, and search again. Time the "
         "workload on one pod of the new design before ordering the rest.",
-        "way_back": "leave the overlay out. Once it is built, going back means buying and recabling.",
+        "way_back": "Leave the overlay out. Once it is built, going back means buying and recabling.",
     }
     return Tuning(
         title=f"Fabrics for {cluster.name}",
         answer=answer,
         baseline=baseline,
         best=best | {"front": [{key: each[key] for key in _FRONT_KEYS} for each in front]},
-        gain=None if best is baseline else gain_of("cost", [baseline["cost"]], [best["cost"]]),
+        gain=None if best is baseline else gain_of("total cost", [baseline["cost"]], [best["cost"]]),
         files=(path,),
         **({} if best is baseline else steps),
         tables=(_table(front, baseline, best, workload.words),),

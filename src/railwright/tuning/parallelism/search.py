@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from railwright.tuning.parallelism.space import (
     GRID,
     Layout,
     Search,
+    Space,
     grids,
     lay_grid,
     layout_of,
@@ -36,6 +37,7 @@ _ROUND = 8  # grids between two updates of the time to beat; fixed, so that work
 # A grid that fits only by moving gradients with every micro-batch is often far above its bound. Trying it
 # later changes no answer, and finds a good time to beat sooner.
 _TIGHT_FIT = 1.5
+_CHECKED = 48  # of a grid's layouts, for memory, before the trials; the rest are taken to fit
 _WORTH_REGROUPING = 0.99  # a smaller group takes more memory
 _TASK = "Searching layouts"
 
@@ -98,23 +100,41 @@ def _words(grid: Layout) -> str:
 def _bounded_grids(search: Search) -> list[tuple[float, Layout]]:
     """Those that divide the job, the most promising first. The bound is infinite if nothing fits."""
     fabric, bounded, why = build_fabric(search.cluster), [], ""
-    for grid, mistake in grids(search.cluster, search.space):
-        progress.report(_TASK, 0)
+    every = list(grids(search.cluster, search.space))
+    for i, (grid, mistake) in enumerate(every):
+        progress.report("Checking memory", i / len(every))
         try:
             run = None if mistake else lay_grid(fabric, grid, search.seed)
         except InputError as error:
             run, mistake = None, error.problems[0].message
         if run is None:
             why = why or f" With {_words(grid)}: {mistake}."
-        elif (lean := leanest(run, search.space)) and (feeds := list(compute_bounds(run, search.space))):
-            feeds.sort(key=lambda each: each[0])
-            bound_s, feed = next((f for f in feeds if any(_fitting(run, f[1], lean))), (math.inf, {}))
+        elif lean := leanest(run, search.space):
+            if (first := _first_to_fit(run, search.space, lean)) is None:
+                continue
+            bound_s, feed = first
             is_roomy = any(_fitting(run, feed, [{"sharding": "zero1"}]))
             bounded.append((bound_s * (1 if is_roomy else _TIGHT_FIT), bound_s, grid))
     if not bounded:
         message = f"no layout of the search divides the job's ranks, model and batch.{why}".rstrip(".")
         raise bad_input(message, remedy="List other values, or change job.global_batch or job.nodes.")
     return [(bound_s, grid) for _, bound_s, grid in sorted(bounded, key=lambda each: each[0])]
+
+
+def _first_to_fit(grid: Run, space: Space, lean: list[Layout]) -> tuple[float, Layout] | None:
+    """A bound for all of the grid's layouts that fit, and the feed that gave it. None if none divides."""
+    if not any(varied(grid, {"micro_batch": size}) for size in space["micro_batch"]):
+        return None
+    # No step holds less than one sequence in flight, with every layer recomputed.
+    least = replace(grid, split=replace(grid.split, given_batch=grid.split.dp))
+    stages = [n for n in space["virtual_stages"] if varied(grid, {"virtual_stages": n})]
+    if not stages:
+        return None
+    if not any(any(_fitting(least, {"virtual_stages": n, "recompute": "full"}, lean)) for n in stages):
+        return math.inf, {}
+    feeds = sorted(compute_bounds(grid, space), key=lambda each: each[0])
+    fitting = (each for i, each in enumerate(feeds) if i >= _CHECKED or any(_fitting(grid, each[1], lean)))
+    return next(fitting, (math.inf, {}))
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,10 +92,10 @@ def tune_parallelism(
         shown.append(tables.periods_table(by_period))
         plots.append(tables.periods_plot(by_period))
     steps = {
-        "apply": f"add --set {shlex.quote(f'@{path}')} to any command, and set the same in your trainer.",
-        "check": f"run 50 steps of the old layout, the new one and the next in the table. Expect a step near "
+        "apply": f"Add --set {shlex.quote(f'@{path}')} to any command, and set the same in your trainer.",
+        "check": f"Run 50 steps of the old layout, the new one and the next in the table. Expect a step near "
         f"{format_time(best['step_s'])} and a peak near {best['memory_gib']:.0f} GiB.",
-        "way_back": "leave the overlay out. Keep a checkpoint from before the change, in the old layout.",
+        "way_back": "Leave the overlay out. Keep a checkpoint from before the change, in the old layout.",
     }
     return Tuning(
         title=f"Layouts for {cluster.name}",
