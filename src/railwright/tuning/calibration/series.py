@@ -102,7 +102,7 @@ def _of_perftest(cluster: Cluster, test: Perftest) -> Curve:
         raise Unusable("this cluster splits each NIC, and the test does not say how much of one it used")
     rows = [row for row in test.rows if row["size_bytes"] >= _STREAMING_BYTES and row["average_gbps"] > 0]
     if not rows:
-        raise Unusable("it has no size of 64 KiB or more")
+        raise Unusable("a table in it has no size of 64 KiB or more")
     speeds = [row["average_gbps"] * 1e9 / 8 for row in rows]
     if max(speeds) > (line := cluster.node.nic_speed_bytes_per_s):
         raise Unusable(f"it is faster than the cluster's NICs, which have {format_speed(line)}")
