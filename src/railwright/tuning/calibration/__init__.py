@@ -71,6 +71,8 @@ def calibrate(
     if keys and after < before:
         answer = f"Fitted {plural(len(keys), 'constant')}. The mean error on {on} falls from {before:.1%} to "
         answer += f"{after:.1%}."
+        if warnings_of(constants, found, after):
+            answer += " The fit is doubtful: read the notes before you use it."
     else:
         answer = f"Keep the cluster file as it is: no fit lowers its mean error of {before:.1%} on {on}."
         found = Fit(

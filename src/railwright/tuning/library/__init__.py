@@ -111,7 +111,8 @@ def _steps(cluster: Cluster, script: Path, has_rules: bool) -> dict[str, Any]:
     benchmark = _BENCHMARKS.get(cluster.library_name, "nccl-tests")
     check = f"run {benchmark} with and without it, and compare the times size by size."
     if has_rules and cluster.library_name in ("nccl", "rccl"):
-        apply = f"build NCCL's plugins/tuner/example, put it on LD_LIBRARY_PATH, and {apply}"
+        apply = f"build NCCL's plugins/tuner/example, put it on LD_LIBRARY_PATH, and {apply} "
+        apply += PLUGIN_WARNING
         check += " NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING logs each row that is applied."
     return {"apply": apply, "check": check, "way_back": "start the job without that file."}
 
@@ -124,7 +125,7 @@ def _cautions(cluster: Cluster, rules: list[Rule], found: Found) -> list[str]:
     scope = f"The rules hold only for communicators of {found.ranks:,} ranks."
     if cluster.library_name == "mpi":
         return [scope, "The rules do not look at the operation. Use them only if all yours are commutative."]
-    return [PLUGIN_WARNING, scope]
+    return [scope]
 
 
 def _rule_json(rule: Rule) -> dict[str, Any]:
