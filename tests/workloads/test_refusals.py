@@ -142,6 +142,7 @@ LATENT |= {
         # As PyTorch counts them in Hugging Face transformers 5.27, with biases and learned positions.
         (LLAMA, 6_738_415_616),
         ({"text_config": LLAMA}, 6_738_415_616),
+        (LLAMA | {"hidden_act": None, "model_type": "llama"}, 6_738_415_616),
         (LLAMA | SHARED_EXPERT | {"shared_expert_intermediate_size": 5632}, 14_315_784_192),
         (LLAMA | LATENT | {"first_k_dense_replace": 3, "intermediate_size": 18432}, 671_026_404_352),
         ({"n_layer": 12, "n_embd": 768, "n_head": 12, "n_inner": None, "vocab_size": 50257}, 124_439_808),

@@ -103,7 +103,9 @@ def read_config(path: Path) -> dict[str, Any]:
         message = f"has no {', '.join(map(quoted, missing))}"
         problems.append(Problem(message, str(path), "Is it the config.json of a language model?"))
     activation, family = str(config.get("hidden_act")), str(config.get("model_type"))
-    keys["gated_mlp"] = activation in ("silu", "swish", "swiglu") or family.startswith("gemma")
+    # A trimmed file may leave out the activation, which in these families is gated by default.
+    is_gated_family = family.startswith(("gemma", "llama", "mistral", "mixtral", "qwen", "deepseek"))
+    keys["gated_mlp"] = activation in ("silu", "swish", "swiglu") or is_gated_family
     keys["tied_embeddings"] = config.get("tie_word_embeddings", top.get("tie_word_embeddings"))
     if keys["tied_embeddings"] is None and family.startswith("gemma"):
         keys["tied_embeddings"] = True

@@ -16,7 +16,7 @@ _ROWS_SHOWN = 30
 def gain_words(gain: Gain | None) -> str:
     if gain is None:
         return ""
-    kind, way = "Simulated" if gain.is_simulated else "Measured", "less" if gain.median >= 0 else "more"
+    kind, way = "Simulated" if gain.is_simulated else "Measured", "less" if gain.median > -5e-4 else "more"
     spread = (
         f" ({gain.least:.1%} to {gain.most:.1%} over {plural(gain.seeds, 'seed')})" if gain.seeds > 1 else ""
     )
