@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import railwright as rw
 from railwright.files.documents import parse_document
-from railwright.report.as_json import workload_json
+from railwright.files.plain import public_fields
 from tests.workloads.jobs import GPT, built, train
 
 
@@ -217,7 +217,7 @@ def test_any_job_on_any_cluster_gives_finite_results(node, fabric, job, ep):
     job["parallel"]["ep"] = ep if "experts" in job["model"] else 1
     cluster = built(108, node, fabric=fabric, job=job, reliability={"duration": "1d"}).cluster
     workloads = rw.plan(cluster).workloads
-    json.dumps(workload_json(workloads), allow_nan=False)
+    json.dumps(public_fields(workloads), allow_nan=False)
     assert min(workloads["training"].spent_s.values()) >= 0
     assert max(link.busy for link in workloads["training"].hottest_links) <= 1
     for outcome in workloads["goodput"].recoveries:

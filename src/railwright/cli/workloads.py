@@ -16,10 +16,10 @@ def _simulate(name: str, file: Path, overrides: list[str] | None, seed: int) -> 
 
 
 def _print(results: Any, as_json: bool, **more: object) -> None:
-    from railwright.report.as_json import workload_json
+    from railwright.files.plain import public_fields
     from railwright.report.terminal import print_workload
 
-    print_json(workload_json(results) | more) if as_json else print_workload(results)
+    print_json(public_fields(results) | more) if as_json else print_workload(results)
 
 
 def _run(name: str, file: Path, overrides: list[str] | None, seed: int, as_json: bool) -> None:

@@ -1,14 +1,13 @@
 """The objects that `--json` prints. Their keys are part of the public interface."""
 
 import math
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict
 from typing import Any
-
-import numpy as np
 
 from railwright.engines.flows import FlowResults
 from railwright.engines.packet.run import PacketResults
 from railwright.fabric.physical.plan import PhysicalDesign
+from railwright.files.plain import public_fields
 from railwright.libraries.predictor import SizeResult
 from railwright.libraries.sweep import CollectiveResults
 from railwright.planning import Plan
@@ -78,22 +77,11 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "collectives": {
             name: list(map(_size_json, found.results)) for name, found in plan.collectives.items()
         },
-        **{name: workload_json(results) for name, results in plan.workloads.items()},
+        **{name: public_fields(results) for name, results in plan.workloads.items()},
         "physical": plan.physical and _physical_json(plan.physical),
         "assumptions": plan.assumptions,
     }
 
 
 def _physical_json(design: PhysicalDesign) -> dict[str, Any]:
-    return {**workload_json(design), "bill": [asdict(line) | {"cost": line.cost} for line in design.bill]}
-
-
-def workload_json(results: Any) -> Any:
-    """A record's public fields, under their own names."""
-    if is_dataclass(results):
-        return {f.name: workload_json(getattr(results, f.name)) for f in fields(results) if f.name[0] != "_"}
-    if isinstance(results, dict):
-        return {key: workload_json(value) for key, value in results.items()}
-    if isinstance(results, tuple):
-        return list(map(workload_json, results))
-    return results.item() if isinstance(results, np.generic) else results
+    return {**public_fields(design), "bill": [asdict(line) | {"cost": line.cost} for line in design.bill]}

@@ -15,10 +15,10 @@ from railwright.errors import SearchError, bad_input, choose
 from railwright.fabric.build import build_fabric
 from railwright.fabric.design import design
 from railwright.fabric.physical.plan import physical_design
+from railwright.files.plain import public_fields
 from railwright.libraries.sweep import simulate_collective, size_range
 from railwright.tuning.fabric_designs import designs_of
 from railwright.tuning.outcome import Plot, Series, Table, Tuning, claim, gain_of, write_overlay
-from railwright.tuning.parallelism.trials import public_fields
 from railwright.tuning.parallelism.tune import read_share
 from railwright.tuning.study import open_study
 from railwright.tuning.workers import Point

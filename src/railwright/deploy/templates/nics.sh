@@ -24,7 +24,11 @@ configure() {
 {% if knobs %}
     knobs=/sys/kernel/debug/mlx5/$(basename "$(readlink -f "/sys/class/infiniband/$device/device")")/cc_params
 {% for name, value in knobs.items() %}
+{% if name == "np_min_time_between_cnps" %}
+    echo {{ value }} > "$ecn/roce_np/min_time_between_cnps"
+{% else %}
     echo {{ value }} > "$knobs/{{ name }}"
+{% endif %}
 {% endfor %}
 {% endif %}
 }
