@@ -8,12 +8,12 @@ from pathlib import Path
 
 TARGET = 1.7
 CLUSTER = Path(__file__).resolve().parents[1] / "examples/h100-1024-tor.yaml"
-SWEEP = "--simulate all_to_all --vary fabric.oversubscription=1,2,3,4 --seeds 20"
+SWEEP = "--simulate all_to_all --vary fabric.oversubscription=1,2,3,4 --seeds"
 
 
-def wall_s(workers: int) -> float:
+def wall_s(workers: int, seeds: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "railwright", "sweep", str(CLUSTER), *SWEEP.split()]
+        command = [sys.executable, "-m", "railwright", "sweep", str(CLUSTER), *SWEEP.split(), str(seeds)]
         began = time.perf_counter()
         subprocess.run(
             [*command, "--workers", str(workers), "--out", folder], capture_output=True, check=True
@@ -22,6 +22,11 @@ def wall_s(workers: int) -> float:
 
 
 if __name__ == "__main__":
-    one_s, two_s = wall_s(1), wall_s(2)
-    print(f"one worker {one_s:.1f} s, two {two_s:.1f} s: {one_s / two_s:.2f} times as fast")
-    sys.exit(one_s / two_s < TARGET)
+    ratios = []
+    for seeds in (20, 60):
+        one_s, two_s = wall_s(1, seeds), wall_s(2, seeds)
+        ratios.append(one_s / two_s)
+        print(
+            f"{5 * seeds} runs: one worker {one_s:.1f} s, two {two_s:.1f} s, {ratios[-1]:.2f} times as fast"
+        )
+    sys.exit(min(ratios) < TARGET)

@@ -66,6 +66,22 @@ def test_each_row_is_what_simulating_it_alone_gives(tmp_path):
     assert found.best["keys"] == {"fabric.oversubscription": 1, "fabric.load_balancing": "spray"}
 
 
+def test_layouts_are_ranked_by_tokens_and_only_if_they_fit(tmp_path):
+    def swept(model, vary="job.parallel.tp=1,2"):
+        cluster = rw.load_cluster({"nodes": 1, "node": "dgx-h100", "job": {"model": model}})
+        return rw.sweep(cluster, tmp_path, vary, workers=1)
+
+    assert (
+        swept("llama3-8b").answer
+        == "job.parallel.tp=2 has the least time per token of those that fit in memory."
+    )
+    found = swept("llama3-8b", "job.parallel.tp=2,4")
+    assert found.best["tokens_per_s"] == max(float(row["tokens_per_s"]) for row in rows(tmp_path))
+    assert found.best["step_s"] > min(float(row["step_s"]) for row in rows(tmp_path))
+    assert (swept("llama3-70b").answer, swept("llama3-70b").gain) == ("No combination fits in memory.", None)
+    assert "2 of 2 combinations tie" in swept("llama3-8b", ["job.parallel.tp=2", "fabric.planes=1,2"]).answer
+
+
 def test_a_killed_sweep_loses_no_finished_trial(tmp_path, serial):
     with started("sweep", CLUSTER, *LONG, "--workers", 1, "--out", tmp_path) as process:
         wait_for(lambda: len(journal(tmp_path)) >= 3)
@@ -75,7 +91,7 @@ def test_a_killed_sweep_loses_no_finished_trial(tmp_path, serial):
     with (tmp_path / "trials.jsonl").open("a") as file:
         file.write('{"key": "cut of')
     answer = json.loads(run("sweep", CLUSTER, *LONG, "--out", tmp_path, "--json").stdout)
-    assert f"{len(kept)} of 32 trials came from an earlier run." in answer["notes"]
+    assert f"{len(kept)} of 32 runs came from an earlier run." in answer["notes"]
     assert journal(tmp_path)[: len(kept)] == kept
     assert len(journal(tmp_path)) == 32 + 1
     assert rows(tmp_path) == serial
@@ -139,7 +155,7 @@ def test_a_failing_trial_is_named_and_the_rest_are_kept(tmp_path):
     found = rw.sweep(small(), tmp_path, ["fabric.planes=1,=9,2"], workers=1)
     assert [bool(row["error"]) for row in rows(tmp_path)] == [False, True, False]
     assert rows(tmp_path)[1]["fabric.planes"] == "'=9"
-    assert "1 of 4 trials failed" in found.notes[0]
+    assert "1 of 4 runs failed" in found.notes[0]
     with pytest.raises(rw.SearchError, match=r"every trial failed.*fabric\.planes"):
         rw.sweep(small(), tmp_path, ["fabric.planes=9"], workers=1)
     assert len(journal(tmp_path)) == 3
@@ -153,6 +169,8 @@ def test_a_failing_trial_is_named_and_the_rest_are_kept(tmp_path):
         (["nodes=1", "nodes=2"], {}, "twice"),
         (["fabric.plains=1,2"], {}, "Did you mean 'planes'"),
         (["nodes=8"], {"seeds": 0}, "from 1 to"),
+        (["nodes=8"], {"size": 0}, "--size"),
+        (["nodes=8"], {"scheduler": "nonsense://"}, "not an address"),
         (["nodes=8"], {"workers": 0}, "--workers"),
         (["nodes=8"], {"simulate": "cost", "size": "1G"}, "no size"),
     ],

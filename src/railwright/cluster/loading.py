@@ -35,11 +35,11 @@ def load_cluster(
     return _loaded(document, folder, name, overrides)
 
 
-def with_keys(cluster: Cluster, keys: Mapping[str, Any]) -> Cluster:
+def with_keys(cluster: Cluster, keys: Mapping[str, Any], place: str = "the search") -> Cluster:
     """The same file with other values under keys like `job.parallel.tp`. None restores a default."""
     document = copy.deepcopy(cluster._document)
     for path, value in keys.items():
-        _put(document, tuple(path.split(".")), copy.deepcopy(value), "the search")
+        _put(document, tuple(path.split(".")), copy.deepcopy(value), place)
     return _loaded(document, cluster._folder, cluster.name or "cluster", ())
 
 

@@ -16,11 +16,14 @@ _ROWS_SHOWN = 30
 def gain_words(gain: Gain | None) -> str:
     if gain is None:
         return ""
-    kind, way = "Simulated" if gain.is_simulated else "Measured", "less" if gain.median > -5e-4 else "more"
-    spread = (
-        f" ({gain.least:.1%} to {gain.most:.1%} over {plural(gain.seeds, 'seed')})" if gain.seeds > 1 else ""
-    )
-    return f"{kind}: {abs(gain.median):.1%} {way} {gain.of} than the baseline{spread}."
+    is_loss = gain.median < -5e-4
+    least, most = sorted(-share if is_loss else share for share in (gain.least, gain.most))
+    words = f"{abs(gain.median):.1%} {'more' if is_loss else 'less'} {gain.of} than the baseline"
+    if most - least > 5e-4:
+        words += f" ({least:.1%} to {most:.1%} over {plural(gain.seeds, 'seed')})"
+    elif gain.seeds > 1:
+        words += f", on each of {gain.seeds:,} seeds"
+    return f"{'Simulated' if gain.is_simulated else 'Measured'}: {words}."
 
 
 def _steps(tuning: Tuning) -> dict[str, str]:

@@ -87,11 +87,11 @@ class Study:
     def notes(self) -> list[str]:
         resumed, notes = len(self._asked & self._earlier), []
         if resumed:
-            notes.append(f"{resumed:,} of {plural(len(self._asked), 'trial')} came from an earlier run.")
+            notes.append(f"{resumed:,} of {plural(len(self._asked), 'run')} came from an earlier run.")
         if self._errors:
             first = next(iter(self._errors.values()))
             notes.append(
-                f"{len(self._errors):,} of {plural(len(self._asked), 'trial')} failed. One said: {first}"
+                f"{len(self._errors):,} of {plural(len(self._asked), 'run')} failed. One said: {first}"
             )
         return notes
 

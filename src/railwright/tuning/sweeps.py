@@ -13,7 +13,7 @@ from typing import Any
 
 from railwright.cluster.loading import with_keys
 from railwright.cluster.model import Cluster
-from railwright.cluster.units import format_size, parse_size, plural
+from railwright.cluster.units import format_size, parse_size
 from railwright.collectives.schedule import COLLECTIVES
 from railwright.deploy.target import as_cell, as_csv
 from railwright.errors import InputError, bad_input, choose, quoted
@@ -29,11 +29,11 @@ from railwright.workloads.training.simulate import simulate_training
 
 _SEED, _OWN_MARK, _MOST_LINES = "seed", "trial,seed,", 12
 _FIGURES: dict[str, tuple[str, ...]] = {
-    "training": ("step_s", "mfu", "memory_gib", "exposed_comm_s", "fits_memory"),
+    "training": ("tokens_per_s", "step_s", "mfu", "memory_gib", "exposed_comm_s", "fits_memory"),
     "cost": ("cost", "network_cost", "peak_power_kw", "racks"),
     **dict.fromkeys(COLLECTIVES, ("time_us", "busbw_gbs", "algorithm")),
 }
-"""The first of each is what the best has least of."""
+"""The first two of each are plotted."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class _Question:
 
 
 def _measure(question: _Question, point: Point) -> dict[str, Any]:
-    fabric = build_fabric(with_keys(question.cluster, {k: v for k, v in point.items() if k != _SEED}))
+    fabric = build_fabric(
+        with_keys(question.cluster, {k: v for k, v in point.items() if k != _SEED}, "--vary")
+    )
     result: object
     if question.what == "cost":
         design = physical_design(fabric)
@@ -100,10 +102,21 @@ def sweep(
     whole = [row for row in rows if row[1]]
     if not whole:
         succeeded([trial for trial in trials[seeds:] if trial.error])
-    setting, best, group = min(
-        whole, key=lambda row: (row[1].get("fits_memory") is False, row[1][figures[0]])
-    )
-    before, after = ([t.result[figures[0]] for t in each if t.result] for each in (unchanged, group))
+    fitting = [row for row in whole if row[1].get("fits_memory", True)]
+    setting, best, group = min(fitting or whole, key=lambda row: _score(row[1]))
+    before, after = ([_score(t.result) for t in each if t.result] for each in (unchanged, group))
+    scored = {"training": "time per token", "cost": "cost"}.get(question.what, "time")
+    ties = sum(math.isclose(_score(row[1]), _score(best)) for row in fitting)
+    if not fitting:
+        answer = "No combination fits in memory."
+    elif ties > 1:
+        answer = (
+            f"{ties:,} of {len(rows):,} combinations tie for the least {scored}; one is {_words(setting)}."
+        )
+    else:
+        among = " of those that fit in memory" if len(fitting) < len(whole) else ""
+        answer = f"{_words(setting)} has the least {scored}{among}."
+    is_comparable = fitting and len(before) == seeds and "nodes" not in values
     subject = question.what + (
         f" of {format_size(question.size_bytes)}" if question.what in COLLECTIVES else ""
     )
@@ -112,15 +125,22 @@ def sweep(
     ]
     return Tuning(
         title=f"{cluster.name}: {subject}",
-        answer=f"{subject}: of {plural(len(rows), 'combination')}, {_words(setting)} has least {figures[0]}.",
+        answer=answer,
         baseline=_summed(unchanged),
         best=best | {"keys": setting},
-        gain=gain_of(figures[0], before, after) if len(before) == seeds and "nodes" not in values else None,
+        gain=gain_of(scored, before, after) if is_comparable else None,
         files=(path,),
         tables=(Table("Medians over the seeds" if seeds > 1 else "Results", [*values, *figures], cells),),
         plots=tuple(_plot(figure, [row[:2] for row in whole]) for figure in figures[:2]),
         notes=tuple(study.notes),
     )
+
+
+def _score(result: dict[str, Any]) -> float:
+    """Less is better. A step's time would not do, since the default batch changes with the layout."""
+    if "tokens_per_s" in result:
+        return float(1 / result["tokens_per_s"])
+    return float(result["cost" if "cost" in result else "time_us"])
 
 
 def _question(cluster: Cluster, simulate: str | None, size: str | int | None, engine: str) -> _Question:
@@ -131,9 +151,12 @@ def _question(cluster: Cluster, simulate: str | None, size: str | int | None, en
     if what not in COLLECTIVES and (size or engine != "flow"):
         raise bad_input(f"{what} has no size or engine", "--size, --engine", "Add --simulate all_reduce.")
     try:
-        return _Question(cluster, what, parse_size(size or ("1G" if engine == "flow" else "8M")), engine)
+        size_bytes = parse_size(size if size is not None else "1G" if engine == "flow" else "8M")
     except ValueError as error:
         raise bad_input(str(error), "--size") from None
+    if size_bytes < 1:
+        raise bad_input("must be a byte or more", "--size")
+    return _Question(cluster, what, size_bytes, engine)
 
 
 def _values(vary: Mapping[str, Sequence[Any]] | Iterable[str]) -> dict[str, list[Any]]:
@@ -158,7 +181,7 @@ def _values(vary: Mapping[str, Sequence[Any]] | Iterable[str]) -> dict[str, list
 def _refuse_unknown(cluster: Cluster, values: dict[str, list[Any]]) -> None:
     """A misspelt key would fail every trial. A value may fail only beside some others, so it is tried."""
     try:
-        with_keys(cluster, {key: own[0] for key, own in values.items()})
+        with_keys(cluster, {key: own[0] for key, own in values.items()}, "--vary")
     except InputError as error:
         if unknown := [problem for problem in error.problems if "unknown key" in problem.message]:
             raise InputError(*unknown) from None

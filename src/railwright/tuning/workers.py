@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
@@ -31,7 +32,9 @@ def extra(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise bad_input(f"this needs {module}", remedy="Run: pip install 'railwright[tune]'") from None
+        raise bad_input(
+            f"this needs {module}", remedy="Install railwright with its extra: pip install '.[tune]'"
+        ) from None
 
 
 def attempt(measure: Measure, shared: Any, point: Point) -> Answer:
@@ -93,11 +96,13 @@ def _local(workers: int | None) -> Iterator[Pool]:
 def _dask(address: str) -> Iterator[Pool]:
     dask = extra("distributed")
     logging.getLogger("distributed").setLevel(logging.ERROR)
+    remedy = "Write it like tcp://host:8786."
+    if not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address, re.ASCII):
+        raise bad_input(f"{quoted(address)} is not an address", "--scheduler", remedy)
     try:
         client = dask.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError):
-        message, remedy = f"no Dask scheduler answers at {quoted(address)}", "Write it like tcp://host:8786."
-        raise bad_input(message, "--scheduler", remedy) from None
+        raise bad_input(f"no Dask scheduler answers at {quoted(address)}", "--scheduler", remedy) from None
 
     def run(measure: Measure, shared: Any, points: Sequence[Point]) -> Iterator[tuple[int, Answer]]:
         if not client.nthreads():

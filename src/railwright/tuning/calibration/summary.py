@@ -95,7 +95,7 @@ def tuning_of(
         answer,
         baseline,
         best,
-        gain_of(f"error on {on}", [baseline["held_out_error"]], [best["held_out_error"]], is_simulated=False)
+        gain_of("held-out error", [baseline["held_out_error"]], [best["held_out_error"]], is_simulated=False)
         if is_judged
         else None,
         (overlay,),

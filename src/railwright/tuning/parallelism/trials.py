@@ -12,4 +12,4 @@ from railwright.workloads.training.simulate import simulate_training
 
 def simulate_variant(cluster: Cluster, point: Point) -> dict[str, Any]:
     fabric = build_fabric(with_keys(cluster, point["keys"]))
-    return public_fields(simulate_training(fabric, seed=point["seed"]))
+    return dict(public_fields(simulate_training(fabric, seed=point["seed"])))

@@ -193,6 +193,8 @@ def _answer(changes: Keys, baseline: Results, best: Results) -> str:
         before = f"The file's layout does not work: {baseline['error']}."
     elif not baseline["fits_memory"]:
         before = f"The file's layout does not fit: it needs {baseline['memory_gib']:,.0f} GiB."
+    elif baseline["step_s"] < best["step_s"]:
+        before = f"The file's layout takes only {format_time(baseline['step_s'])}, but you did not list it."
     else:
         before = f"The file's layout takes {format_time(baseline['step_s'])}."
     return f"Change to {tables.layout_words(changes)}, for a step of {step}. {before}"

@@ -41,6 +41,7 @@ from railwright.tuning.placement.choice import choose_nodes, cost_of, groups_lef
 from railwright.tuning.placement.occupancy import HostList, faulty_nodes, read_occupancy
 from railwright.tuning.placement.pinning import pin_and_write
 from railwright.tuning.study import open_study, succeeded
+from railwright.workloads.training.split import split_job
 
 _SEEDS, _SEEDS_IF_MANY_FLOWS, _MANY_FLOWS = 9, 3, 30_000
 _FLOWS_WORTH_WORKERS = 100_000  # all trials of fewer take less time than a process needs to start
@@ -72,6 +73,8 @@ def tune_placement(
     names = slugs(fabric.names.host(node) for node in range(cluster.nodes))
     state = read_occupancy(fabric, names, free, [busy] if isinstance(busy, str | os.PathLike) else busy)
     count, notes = _node_count(cluster, nodes, len(state.free)), list(state.notes)
+    if cluster.job:  # refuses a count that the job's layout does not divide
+        split_job(cluster, cluster.job, count * cluster.node.gpus, 1)
     usable = state.free[~faulty_nodes(fabric)[state.free]]
     if len(usable) < count:
         usable = state.free
@@ -154,7 +157,7 @@ def tune_placement(
         answer=answer,
         baseline=results[0],
         best=results[pick] | pinned.facts,
-        gain=None if is_worse else gain,
+        gain=None if is_worse or np.array_equal(placements[0], chosen) else gain,
         files=(*files, *pinned.files),
         apply=f'sbatch --nodelist="$(tail -n 1 {shlex.quote(str(nodelist))})", and in the job '
         f"SLURM_HOSTFILE={shlex.quote(str(hostfile))} srun --distribution=arbitrary "
