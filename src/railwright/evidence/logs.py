@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from railwright import _native
-from railwright.evidence.sections import MAX_LINE, cleaned
+from railwright.evidence.sections import MAX_LINE, as_typed, cleaned
 from railwright.evidence.signatures import SIGNATURES, Signature
 from railwright.evidence.text import QUOTE_CHARACTERS, Text, pattern
 from railwright.facts.base import Event, Fact, Incomplete, Origin, Version
@@ -76,7 +76,7 @@ class Log:
             number = line_numbers[line] if line_numbers else first_line + self._lines + line
             text, _, rest = data[start : start + MAX_LINE].partition(b"\n")
             if keyword >= len(SIGNATURES):
-                self.table[number] = cleaned(_decoded(text)).replace("\n", "")
+                self.table[number] = cleaned(as_typed(_decoded(text))).replace("\n", "")
                 continue
             signature = SIGNATURES[keyword]
             following = rest.partition(b"\n")[0] if signature.wraps else b""

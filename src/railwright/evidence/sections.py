@@ -45,8 +45,8 @@ def as_typed(body: str) -> str:
 
 
 def cleaned(body: str) -> str:
-    """Line by line, so that line numbers stay."""
-    body = as_typed(body).replace("\t", " ").replace("\u00a0", " ")
+    """After `as_typed`. Line by line, so that line numbers stay."""
+    body = body.replace("\t", " ").replace("\u00a0", " ")
     if "`" in body:
         body = pattern(r"^```\w*$").sub("", body)
     if body.startswith("> ") and body.count("\n>") >= body.count("\n") - 1:

@@ -58,9 +58,9 @@ class Table:
         while self.line < _HEADER_WITHIN_LINES and (text := self._text.readline()):
             self.line += 1
             for separator in ",;\t|":
-                names = self._rename([_column_name(cell) for cell in text[:100_000].split(separator)])
+                names = self._rename([column_name(cell) for cell in text[:100_000].split(separator)])
                 if set(required) <= set(names):
-                    self._first_heading = _column_name(text.partition(separator)[0])
+                    self._first_heading = column_name(text.partition(separator)[0])
                     return separator, names
                 best = max(best, [name for name in required if name in names], key=len)
         missing = ", ".join(name for name in required if name not in best)
@@ -75,7 +75,7 @@ class Table:
                 self.line = first_line + reader.line_num
                 if not any(map(str.strip, self._cells)) or self._cells[0].startswith("#"):
                     continue
-                if _column_name(self._cells[0]) == self._first_heading != "":
+                if column_name(self._cells[0]) == self._first_heading != "":
                     continue  # the header again, where two files were joined
                 if any(map(str.strip, self._cells[self._width :])):
                     self.complain("has more cells than the header", "Quote a value that holds a separator.")
@@ -118,5 +118,5 @@ class Table:
             raise InputError(*self._problems, Problem(f"stopped after {MAX_PROBLEMS} mistakes", self.where))
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower().replace("µ", "u")).strip("_")

@@ -8,7 +8,7 @@ from railwright.errors import InputError
 from railwright.evidence.text import QUOTE_CHARACTERS, Text, pattern
 from railwright.facts.base import Fact, Incomplete, Origin
 from railwright.facts.network import Neighbour
-from railwright.files.tables import Table
+from railwright.files.tables import Table, column_name
 
 _ENDS = ("a_device", "a_port", "b_device", "b_port")
 _SIDES = {
@@ -57,15 +57,22 @@ def _gbps(cell: str) -> float:
     return parse_speed(cell.removesuffix("bE").removesuffix("E")) * 8e-9
 
 
+def _is_headings(line: str) -> bool:
+    """With one of the four missing, it is still such a sheet. Every file comes here, so most leave early."""
+    if not ("port" in line or "int" in line or "nic" in line or "_name" in line):
+        return False
+    rows = (line.split(separator) for separator in ",;\t|" if line.strip().count(separator) >= 2)
+    return any(len(set(_ENDS) & set(_columns(list(map(column_name, cells))))) >= 3 for cells in rows)
+
+
 def cable_sheet(text: Text) -> Iterator[Fact]:
     """Nothing, if it has no such headings."""
-    if not pattern(r"(?i)[,;\t|].{0,40}(?:port|int|nic|_name)").search(text.body[:3000]):
+    if not any(map(_is_headings, text.body[:3000].lower().split("\n", 30)[:30])):
         return
     try:
         table = Table(Path(text.file), _ENDS, ["speed"], text=text.body, rename=_columns)
     except InputError as error:
-        if not pattern(r"has no column \w+,").match(error.problems[0].message):  # nearly such a sheet
-            yield Incomplete(text.at(0), error.problems[0].message)
+        yield Incomplete(text.at(0), error.problems[0].message)
         return
     lines = text.body.split("\n")
     b_is_switch = bool(pattern(r"(?i)\b(switch|leaf)").search(lines[table.line - 1]))

@@ -27,7 +27,7 @@ def whole_file(text: Text) -> Iterator[tuple[str, list[Fact]]]:
         yield "railwright-export", [Configuration(text.near(EXPORT_MARK), "export", device, text.body)]
     elif pattern(_EXPORT_PATH).search(text.file):
         yield "railwright-export", [Configuration(text.at(0), "placed", "", text.body)]
-    if match := pattern(r"(?i)^[ \t]*(?:Switch|Block)Name=").search(head):
+    if "name=" in head.lower() and (match := pattern(r"(?i)^[ \t]*(?:Switch|Block)Name=").search(head)):
         yield "slurm-topology", [Configuration(text.at(match.start()), "slurm", "", text.body)]
 
 
