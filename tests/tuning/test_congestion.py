@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import railwright as rw
 from tests.helpers import EXAMPLES, run, run_json
 
 SMALL = {"nodes": 8, "node": {"preset": "dgx-h100", "gpus": 1}, "fabric": {"topology": "single-switch"}}
-QUICK = {"trials": 12, "seeds": 2, "patterns": "incast,all_to_all"}
+QUICK = {"trials": 20, "seeds": 2, "patterns": "incast,all_to_all"}
 # A stand-in for a cluster, whose best is at a known place. It logs what it was told.
 PROGRAM = """
 import json, math, os, sys
@@ -81,10 +82,36 @@ def test_the_tuned_values_reach_switches_and_nics(own, tmp_path):
         assert f"traffic-class 3 {words}" in text("cumulus")
     assert f"{kmin / 1024:g} kbytes maximum-threshold {kmax / 1024:g} kbytes" in text("eos")
     assert f'"green_min_threshold": "{kmin}"' in text("sonic")
-    written = {name: int(value) for value, name in re.findall(r'echo (\d+) > "\$knobs/(\w+)"', text("host"))}
+    written = {name: int(value) for name, value in re.findall(r'"\$knobs/(\w+)" (\d+)', text("host"))}
     changed = {k: v for k, v in best.items() if k.startswith("rp_") and v != found.baseline["settings"][k]}
     assert written == changed
     assert len(changed) > 3
+
+
+def test_nics_sh_undoes_the_knobs_of_an_earlier_one(tmp_path):
+    root = tmp_path / "root"
+    ecn, params = root / "sys/class/net/rdma0/ecn", root / "sys/kernel/debug/mlx5/0000:18:00.0/cc_params"
+    device = root / "sys/class/infiniband/mlx5_0"
+    for folder in (ecn / "roce_np/enable", ecn / "roce_rp/enable", params, device):
+        folder.mkdir(parents=True)
+    (device / "device").symlink_to(params.parent)
+    files = [params / "rp_time_reset", params / "rp_ai_rate", ecn / "roce_np/min_time_between_cnps"]
+    for file, value in zip(files, (301, 6, 3), strict=True):  # a firmware with defaults of its own
+        file.write_text(f"{value}\n")
+
+    def after(**knobs):
+        cluster = small("node.nics=1", *(f"fabric.dcqcn.{name}={value}" for name, value in knobs.items()))
+        rw.export(rw.build_fabric(cluster), "host", tmp_path / "x", replace=True)
+        text = re.sub(r"(?<=[=\"])/(?=sys/|run/)", f"{root}/", (tmp_path / "x/host/nics.sh").read_text())
+        assert not re.search(r"/(sys|run)/", re.sub(rf"(?m)^#.*|{re.escape(str(root))}/\w+", "", text))
+        subprocess.run(["sh", "-c", f"mlnx_qos() {{ :; }}; cma_roce_tos() {{ :; }}\n{text}"], check=True)
+        return [int(file.read_text()) for file in files]
+
+    assert after(rp_time_reset=40, np_min_time_between_cnps=9) == [40, 6, 9]
+    assert after(rp_time_reset=50, rp_ai_rate=900) == [50, 900, 3]
+    assert after() == [301, 6, 3]
+    files[0].write_text("77\n")  # by hand, and so not the script's to undo
+    assert after() == [77, 6, 3]
 
 
 def test_a_cut_search_goes_on_with_other_workers_to_the_same_answer(tuned, tmp_path):
