@@ -1,7 +1,7 @@
 """How well the layout search picks among measured layouts, and how long it takes.
 
 python -m benchmarks.tune_parallelism picks
-python -m benchmarks.tune_parallelism speed [WORKERS]
+python -m benchmarks.tune_parallelism speed [llama|mixtral|deepseek] [WORKERS]
 """
 
 import os
@@ -15,6 +15,14 @@ import railwright as rw
 from benchmarks.training_runs import read_runs
 
 LLAMA = Path(__file__).parents[1] / "examples" / "training" / "llama3-405b.yaml"
+MIXTRAL = {"model": "mixtral-8x7b", "global_batch": 128, "parallel": {"pp": 4, "ep": 8}}
+DEEPSEEK = {"model": "deepseek-v3", "seq_len": 4096, "global_batch": 15360, "precision": "fp8"}
+DEEPSEEK |= {"expert_load": 1.2, "overlap": {"expert": True}, "parallel": {"pp": 16, "ep": 64}}
+CLUSTERS: dict[str, Path | dict[str, object]] = {
+    "llama": LLAMA,
+    "mixtral": {"nodes": 4, "node": "dgx-h100", "job": MIXTRAL},
+    "deepseek": {"nodes": 256, "node": "dgx-h200", "job": DEEPSEEK},
+}
 
 
 def picks() -> None:
@@ -34,10 +42,10 @@ def picks() -> None:
         print("| " + " | ".join(map(str, cells)) + " |")
 
 
-def speed(workers: str = "2") -> None:
+def speed(name: str = "llama", workers: str = "2") -> None:
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        found = rw.tune_parallelism(rw.load_cluster(LLAMA), folder, workers=int(workers))
+        found = rw.tune_parallelism(rw.load_cluster(CLUSTERS[name]), folder, workers=int(workers))
     wall_s, cpu_s = time.perf_counter() - start, sum(os.times()[:4])
     print(found.answer, found.notes[0], sep="\n")
     print(f"{wall_s:.0f} s on the clock, {cpu_s:.0f} s of CPU, at a load of {os.getloadavg()[0]:.1f}")

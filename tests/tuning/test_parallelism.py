@@ -1,6 +1,7 @@
 import json
 from itertools import product
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -8,8 +9,10 @@ import railwright as rw
 from railwright.cli import app
 from railwright.cluster.loading import with_keys
 from railwright.errors import InputError
-from railwright.tuning.parallelism.bounds import compute_bounds, passes_s, update_s
+from railwright.tuning.parallelism.bounds import layer_bounds, passes_s, update_s
+from railwright.tuning.parallelism.feeds import feeds_that_may_fit, least_bytes
 from railwright.tuning.parallelism.space import lay_grid, space_of, varied
+from railwright.workloads.training.memory import activation_bytes, memory_bytes
 
 MODEL = {"layers": 8, "hidden": 2048, "heads": 16}
 SMALL = {"tp": [2], "pp": [1, 2], "cp": [1], "virtual_stages": [1], "micro_batch": [1], "recompute": ["none"]}
@@ -90,12 +93,43 @@ def test_no_bound_is_above_the_simulated_step(schedule):
     base = cluster(parallel={"schedule": schedule}, model=MODEL | {"layers": 11})
     space = space_of(base, base.job, {"virtual_stages": [1, 3], "micro_batch": [1, 8], "recompute": ["full"]})
     grid = lay_grid(rw.build_fabric(base), {"tp": 2, "pp": 4, "cp": 1, "ep": 1}, 0)
-    for bound_s, feed in compute_bounds(grid, space):
+    bounds = list(layer_bounds(feeds_that_may_fit(grid, space, [{}]), {}))
+    assert len(bounds) == 4
+    for bound_s, feed in bounds:
         run = varied(grid, feed)
         keys = {f"job.{name}": feed[name] for name in ("micro_batch", "recompute")}
         parallel = {"tp": 2, "pp": 4, "virtual_stages": feed["virtual_stages"], "schedule": schedule}
         whole = simulated(base, keys | {"job.parallel": parallel})
         assert whole.spent_s["compute"] < bound_s <= passes_s(run) <= whole.step_s - update_s(run) + 1e-12
+
+
+@pytest.mark.parametrize("order", ["tp-cp-dp-pp", "tp-cp-pp-dp"])
+def test_with_experts_the_bounds_drop_grids_but_none_of_the_fastest(order, tmp_path):
+    model = MODEL | {"experts": 16, "top_k": 4}
+    base = cluster("16GiB", model=model, overlap={"expert": True}, parallel={"order": order})
+    only = PINNED | {"tp": [1, 2], "pp": [1, 2, 4], "ep": [1, 2, 4, 8, 16], "micro_batch": [1, 2]}
+    everything, by_grid = list(every_layout(base, only)), {}
+    for each in sorted((each for each in everything if each.fits_memory), key=lambda each: each.step_s):
+        by_grid.setdefault(tuple(each.layout[name] for name in ("tp", "pp", "ep")), each.step_s)
+    found = rw.tune_parallelism(base, tmp_path, only=only, top=2, workers=1)
+    assert [each["step_s"] for each in found.best["fastest"]] == pytest.approx(list(by_grid.values())[:2])
+    assert (tmp_path / "trials.jsonl").read_text().count('"beat_s"') < len(by_grid)
+
+
+@pytest.mark.parametrize("schedule", ["1f1b", "gpipe"])
+@pytest.mark.parametrize(("pp", "virtual"), [(1, 1), (2, 1), (2, 5), (4, 1), (4, 2), (4, 3), (8, 1), (8, 2)])
+def test_the_bound_on_memory_is_never_above_the_peak(schedule, pp, virtual):
+    """From one micro-batch to many, in rounds of equal and unequal length."""
+    model = MODEL | {"layers": 19, "experts": 4, "top_k": 2}
+    base = cluster(parallel={"schedule": schedule}, model=model, global_batch=16 // pp * 90)
+    grid = lay_grid(rw.build_fabric(base), {"tp": 1, "pp": pp, "cp": 1, "ep": 2}, 0)
+    for size, recompute in product([1, 2, 3, 5, 6, 9, 10, 15, 18, 30, 45, 90], ["none", "full"]):
+        run = varied(grid, {"virtual_stages": virtual, "micro_batch": size, "recompute": recompute})
+        full, kept = activation_bytes(run)
+        (least,) = least_bytes([run], full[None], kept[None], np.array([run.split.micro_batches]))
+        peak = sum(memory_bytes(run).values())
+        assert peak / 2 < least <= peak * (1 + 1e-12)
+        assert virtual > 1 or least == pytest.approx(peak)
 
 
 def test_the_overlay_and_the_job_keys_give_the_step_that_is_promised(tmp_path):

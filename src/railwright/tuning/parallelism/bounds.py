@@ -2,32 +2,29 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
 from railwright.arrays import Floats
-from railwright.tuning.parallelism.space import Layout, Space, varied
-from railwright.workloads.training.compute import compute_s, optimizer_s
+from railwright.tuning.parallelism.feeds import Feed
+from railwright.tuning.parallelism.space import Layout
+from railwright.workloads.training.compute import optimizer_s
 from railwright.workloads.training.constants import Gpu, Stack, fitted_constants
 from railwright.workloads.training.run import Run
-from railwright.workloads.training.step import time_step
+from railwright.workloads.training.step import layer_times_s, time_step
 from railwright.workloads.training.traffic import Exchange, Traffic
 
+LayerTimes = dict[tuple[int, str], Floats]
+"""By micro-batch and recomputation, the time of both passes through each part."""
 
-def compute_bounds(run: Run, space: Space) -> Iterator[tuple[float, Layout]]:
-    """For each way to feed this grid's pipeline, its step if all communication were free."""
-    parts = {
-        stages: each.parts
-        for stages in space["virtual_stages"]
-        if (each := varied(run, {"virtual_stages": stages}))
-    }
-    for micro_batch, recompute in product(space["micro_batch"], space["recompute"]):
-        choice = {"micro_batch": micro_batch, "recompute": recompute}
-        if each := varied(run, choice):
-            by_part_s = compute_s(each, *_constants(run)).sum(axis=(0, 2))
-            for stages, held in parts.items():
-                yield _pipeline_s(each, held @ by_part_s), choice | {"virtual_stages": stages}
+
+def layer_bounds(feeds: list[Feed], known: LayerTimes) -> Iterator[tuple[float, Layout]]:
+    """Each feed's step if only the calls inside its layers took time. `known` is filled as needed."""
+    for feed in feeds:
+        run = feed.unchunked
+        if (key := (run.job.micro_batch, run.job.recompute)) not in known:
+            known[key] = layer_times_s(_WithoutData(run), fitted_constants()).sum(axis=0)
+        yield _pipeline_s(run, feed.parts @ known[key]), feed.choice
 
 
 def _pipeline_s(run: Run, by_chunk_s: Floats) -> float:

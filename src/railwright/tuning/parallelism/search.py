@@ -3,16 +3,16 @@
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from railwright import progress
 from railwright.arrays import Ints
 from railwright.errors import InputError, SearchError, bad_input
 from railwright.fabric.build import build_fabric
 from railwright.libraries.groups import Groups
-from railwright.tuning.parallelism.bounds import compute_bounds, passes_s, update_s
+from railwright.tuning.parallelism.bounds import LayerTimes, layer_bounds, passes_s, update_s
+from railwright.tuning.parallelism.feeds import feeds_that_may_fit, room_bytes
 from railwright.tuning.parallelism.space import (
     GRID,
     Layout,
@@ -26,7 +26,7 @@ from railwright.tuning.parallelism.space import (
     varied,
 )
 from railwright.tuning.study import Study
-from railwright.tuning.workers import Point
+from railwright.tuning.workers import Measure, Point
 from railwright.workloads.training.memory import memory_bytes
 from railwright.workloads.training.pacing import pace
 from railwright.workloads.training.pipeline import Order
@@ -37,7 +37,6 @@ _ROUND = 8  # grids between two updates of the time to beat; fixed, so that work
 # A grid that fits only by moving gradients with every micro-batch is often far above its bound. Trying it
 # later changes no answer, and finds a good time to beat sooner.
 _TIGHT_FIT = 1.5
-_CHECKED = 48  # of a grid's layouts, for memory, before the trials; the rest are taken to fit
 _WORTH_REGROUPING = 0.99  # a smaller group takes more memory
 _TASK = "Searching layouts"
 
@@ -51,14 +50,16 @@ class Found:
 
 
 def fastest_layouts(study: Study, search: Search, count: int) -> Found:
-    waiting = _bounded_grids(search)
+    waiting = _bounded_grids(study, search)
     total, simulated, found = len(waiting), 0, list[dict[str, Any]]()
     waiting = [each for each in waiting if each[0] < math.inf]
     while waiting:
         beat_s = found[count - 1]["step_s"] if len(found) >= count else None
         points = [{"grid": grid, "beat_s": beat_s} for _, grid in waiting[:_ROUND]]
         done = 1 - len(waiting) / total
-        for result in _searched(study, search, points, _TASK, (done, done + len(points) / total)):
+        for result in _searched(
+            study, search_grid, search, points, _TASK, (done, done + len(points) / total)
+        ):
             simulated += result["simulated"]
             found += result["fastest"]
         found.sort(key=lambda each: each["step_s"])
@@ -77,16 +78,16 @@ def regrouped(study: Study, search: Search, found: Found) -> Found:
         layout, space = each["layout"], {"shard_group": divisors(each["dp"])[::-1]}
         space |= {name: [layout[name]] for name in ("virtual_stages", "micro_batch", "recompute")}
         points.append({"grid": {name: layout[name] for name in GRID}, "space": space, "beat_s": beat_s})
-    results = _searched(study, search, points, "Searching group sizes", (0, 1))
+    results = _searched(study, search_grid, search, points, "Searching group sizes", (0, 1))
     layouts = [(new["fastest"] or [old])[0] for old, new in zip(found.layouts, results, strict=True)]
     simulated = found.simulated + sum(result["simulated"] for result in results)
     return Found(sorted(layouts, key=lambda each: each["step_s"]), found.grids, simulated)
 
 
 def _searched(
-    study: Study, search: Search, points: list[Point], task: str, span: tuple[float, float]
+    study: Study, measure: Measure, search: Search, points: list[Point], task: str, span: tuple[float, float]
 ) -> list[dict[str, Any]]:
-    trials = study.run(search_grid, search, points, task, span)
+    trials = study.run(measure, search, points, task, span)
     for trial in trials:
         if trial.result is None:  # without it the answer might not be the fastest
             raise SearchError(f"{_words(trial.point['grid'])} cannot be simulated: {trial.error}")
@@ -97,44 +98,53 @@ def _words(grid: Layout) -> str:
     return ", ".join(f"{name} {value}" for name, value in grid.items())
 
 
-def _bounded_grids(search: Search) -> list[tuple[float, Layout]]:
+def _bounded_grids(study: Study, search: Search) -> list[tuple[float, Layout]]:
     """Those that divide the job, the most promising first. The bound is infinite if nothing fits."""
-    fabric, bounded, why = build_fabric(search.cluster), [], ""
-    every = list(grids(search.cluster, search.space))
-    for i, (grid, mistake) in enumerate(every):
-        progress.report("Checking memory", i / len(every))
-        try:
-            run = None if mistake else lay_grid(fabric, grid, search.seed)
-        except InputError as error:
-            run, mistake = None, error.problems[0].message
-        if run is None:
-            why = why or f" With {_words(grid)}: {mistake}."
-        elif lean := leanest(run, search.space):
-            if (first := _first_to_fit(run, search.space, lean)) is None:
-                continue
-            bound_s, feed = first
-            is_roomy = any(_fitting(run, feed, [{"sharding": "zero1"}]))
-            bounded.append((bound_s * (1 if is_roomy else _TIGHT_FIT), bound_s, grid))
+    every, depths = list(grids(search.cluster, search.space)), dict[tuple[int, ...], Point]()
+    for grid, mistake in every:
+        if not mistake:
+            widths = {name: grid[name] for name in GRID if name != "pp"}
+            depths.setdefault(tuple(widths.values()), {"grid": widths, "pp": []})["pp"].append(grid["pp"])
+    results = _searched(study, bound_grids, search, list(depths.values()), "Bounding layouts", (0, 1))
+    found = {_words(each["grid"]): each for result in results for each in result["grids"]}
+    bounded, why = [], ""
+    for grid, mistake in every:
+        each = found.get(_words(grid), {"mistake": mistake})
+        if "mistake" in each:
+            why = why or f" With {_words(grid)}: {each['mistake']}."
+        elif "bound_s" in each:
+            bound_s = each["bound_s"] or math.inf
+            bounded.append((bound_s * (1 if each["is_roomy"] else _TIGHT_FIT), bound_s, grid))
     if not bounded:
         message = f"no layout of the search divides the job's ranks, model and batch.{why}".rstrip(".")
         raise bad_input(message, remedy="List other values, or change job.global_batch or job.nodes.")
     return [(bound_s, grid) for _, bound_s, grid in sorted(bounded, key=lambda each: each[0])]
 
 
-def _first_to_fit(grid: Run, space: Space, lean: list[Layout]) -> tuple[float, Layout] | None:
-    """A bound for all of the grid's layouts that fit, and the feed that gave it. None if none divides."""
-    if not any(varied(grid, {"micro_batch": size}) for size in space["micro_batch"]):
-        return None
-    # No step holds less than one sequence in flight, with every layer recomputed.
-    least = replace(grid, split=replace(grid.split, given_batch=grid.split.dp))
-    stages = [n for n in space["virtual_stages"] if varied(grid, {"virtual_stages": n})]
-    if not stages:
-        return None
-    if not any(any(_fitting(least, {"virtual_stages": n, "recompute": "full"}, lean)) for n in stages):
-        return math.inf, {}
-    feeds = sorted(compute_bounds(grid, space), key=lambda each: each[0])
-    fitting = (each for i, each in enumerate(feeds) if i >= _CHECKED or any(_fitting(grid, each[1], lean)))
-    return next(fitting, (math.inf, {}))
+def bound_grids(search: Search, point: Point) -> dict[str, Any]:
+    """For grids that differ only in pp. Their layers mostly take the same time, which is found once."""
+    fabric, found, shared = build_fabric(search.cluster), [], dict[Any, Any]()
+    for pp in point["pp"]:
+        grid = {name: point["grid"].get(name, pp) for name in GRID}
+        try:
+            run = _sharing(lay_grid(fabric, grid, search.seed), shared)
+        except InputError as error:
+            found.append({"grid": grid, "mistake": error.problems[0].message})
+            continue
+        # A pipeline holds a tied embedding twice, and in some rank orders its depth changes the groups.
+        known = shared.setdefault((pp > 1, run.grid.tobytes()), {})
+        found.append({"grid": grid} | _bound(run, search.space, known))
+    return {"grids": found}
+
+
+def _bound(grid: Run, space: Space, known: LayerTimes) -> dict[str, Any]:
+    """For all of the grid's layouts that fit; None if none does. Empty if none divides the job."""
+    lean, names = leanest(grid, space), ("micro_batch", "virtual_stages")
+    if not lean or not all(any(varied(grid, {name: n}) for n in space[name]) for name in names):
+        return {}
+    bounds = layer_bounds(feeds_that_may_fit(grid, space, lean), known)
+    bound_s, feed = min(bounds, key=lambda each: each[0], default=(None, {}))
+    return {"bound_s": bound_s, "is_roomy": bool(feed) and any(_fitting(grid, feed, [{"sharding": "zero1"}]))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,14 +168,18 @@ class _SharingRun(Run):
         return found
 
 
+def _sharing(run: Run, shared: dict[Any, Any]) -> Run:
+    return _SharingRun(**{each.name: getattr(run, each.name) for each in fields(run)}, shared=shared)
+
+
 def search_grid(search: Search, point: Point) -> dict[str, Any]:
-    plain = lay_grid(build_fabric(search.cluster), point["grid"], search.seed)
-    grid = _SharingRun(**{each.name: getattr(plain, each.name) for each in fields(plain)})
+    grid = _sharing(lay_grid(build_fabric(search.cluster), point["grid"], search.seed), {})
     space = search.space | point.get("space", {})
     choices, lean = list(shardings(grid, space)), leanest(grid, space)
     beat_s, fastest, simulated = point["beat_s"] or math.inf, [], 0
 
-    queue = [(s, i, False, feed) for i, (s, feed) in enumerate(compute_bounds(grid, space))]
+    bounds = layer_bounds(feeds_that_may_fit(grid, space, lean), {})
+    queue = [(s, i, False, feed) for i, (s, feed) in enumerate(bounds)]
     heapq.heapify(queue)
     while queue and queue[0][0] < beat_s:
         bound_s, i, is_routed, feed = heapq.heappop(queue)
@@ -183,9 +197,8 @@ def search_grid(search: Search, point: Point) -> dict[str, Any]:
 
 
 def _fitting(grid: Run, feed: Layout, choices: list[Layout]) -> Iterator[Run]:
-    room_bytes = grid.fabric.cluster.node.accelerator.memory_bytes or math.inf
     runs = (varied(grid, feed | choice) for choice in choices)
-    return (run for run in runs if run and _held_bytes(run) <= room_bytes)
+    return (run for run in runs if run and _held_bytes(run) <= room_bytes(run))
 
 
 def _held_bytes(run: Run) -> float:

@@ -9,35 +9,39 @@ from railwright.workloads.shapes import LAYERS, Part
 from railwright.workloads.training.run import Run
 
 OPTIMIZER_BYTES = 12  # an fp32 copy of the weight, and Adam's two moments
-_RUNTIME_BYTES = 2 << 30  # the driver's context, the library's buffers and workspaces
+RUNTIME_BYTES = 2 << 30  # the driver's context, the library's buffers and workspaces
 
 
 def memory_bytes(run: Run) -> dict[str, float]:
     """By what it is for."""
-    job, order = run.job, run.order
-    held = run.by_stage(run.parts @ run.part_parameters)
-    whole, owned = held.sum(axis=1), (held / run.shard_ranks).sum(axis=1)
-    # While one layer is in use, the next is on its way.
-    layer = run.part_parameters.sum(axis=1)[run.parts.any(axis=0)].max()
-    in_turn = np.minimum(whole, owned + 2 * layer)
-
-    full, kept = _activation_bytes(run)
+    order, (full, kept) = run.order, activation_bytes(run)
     by_chunk = run.parts @ kept
     in_flight = np.cumsum(by_chunk[order.chunk] * (1 - 2 * order.backward), axis=1).max(axis=1)
     recomputed = ((full - kept) * (run.by_stage(run.parts) > 0)).max(axis=1)
-    scatters_by_layer = job.sharding == "zero2" or run.gathers_by_layer
-    by_stage = {
-        "weights": 2 * (in_turn if run.gathers_by_layer else whole),
-        "gradients": VALUE_BYTES[job.gradients.precision] * (in_turn if scatters_by_layer else whole),
-        "optimizer": OPTIMIZER_BYTES * owned,
+    by_stage = state_bytes(run) | {
         "activations": in_flight + recomputed,
-        "runtime": np.full(len(whole), _RUNTIME_BYTES),
+        "runtime": np.full(run.split.pp, RUNTIME_BYTES),
     }
     fullest = np.argmax(sum(by_stage.values()))
     return {name: float(sizes[fullest]) for name, sizes in by_stage.items()}
 
 
-def _activation_bytes(run: Run) -> tuple[Floats, Floats]:
+def state_bytes(run: Run) -> dict[str, Floats]:
+    """By stage, what no micro-batch changes."""
+    job, held = run.job, run.by_stage(run.parts @ run.part_parameters)
+    whole, owned = held.sum(axis=1), (held / run.shard_ranks).sum(axis=1)
+    # While one layer is in use, the next is on its way.
+    layer = run.part_parameters.sum(axis=1)[run.parts.any(axis=0)].max()
+    in_turn = np.minimum(whole, owned + 2 * layer)
+    scatters_by_layer = job.sharding == "zero2" or run.gathers_by_layer
+    return {
+        "weights": 2 * (in_turn if run.gathers_by_layer else whole),
+        "gradients": VALUE_BYTES[job.gradients.precision] * (in_turn if scatters_by_layer else whole),
+        "optimizer": OPTIMIZER_BYTES * owned,
+    }
+
+
+def activation_bytes(run: Run) -> tuple[Floats, Floats]:
     """Per part and micro-batch: what its backward pass needs, and what of that is kept until then.
 
     For GPT this is the formula of Korthikanti et al. (arXiv 2205.05198).

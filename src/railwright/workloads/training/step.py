@@ -59,11 +59,16 @@ def time_step(traffic: Traffic, constants: Constants) -> Step:
     return _Step(traffic, constants).account()
 
 
+def layer_times_s(traffic: Traffic, constants: Constants) -> Floats:
+    """Of one micro-batch, by pass and part. It costs far less than a step, having no pipeline to time."""
+    return np.asarray(_Layers(traffic, constants).by_part().sum(axis=2))
+
+
 def _total_s(exchanges: list[Exchange], shape: tuple[int, ...]) -> Floats:
     return sum((exchange.time_s for exchange in exchanges), np.zeros(shape))
 
 
-class _Step:
+class _Layers:
     def __init__(self, traffic: Traffic, constants: Constants) -> None:
         self.traffic, self.run = traffic, traffic.run
         run, accelerator, overlap = self.run, self.run.fabric.cluster.node.accelerator, self.run.job.overlap
@@ -77,45 +82,7 @@ class _Step:
         self.core_tax = 0 if overlap.transfer == "zero-copy" else taken / (1 - taken)
         self.by_cost = {cost: [e for e in traffic.in_layers if e.kind == cost.name.lower()] for cost in Cost}
 
-        chunks, order = (run.split.chunks,), run.order
-        self.ledger = run.parts @ self._layers()
-        self.gather_s, self.reduce_s = _total_s(traffic.gathers, chunks), _total_s(traffic.reductions, chunks)
-        self.extra = np.zeros_like(self.ledger)
-        """What each chunk's first forward and last backward pass lose to the transfers beside them."""
-        self.room_s = np.zeros((2, *chunks))
-        if run.overlaps_data:
-            for side, exchanges in enumerate((traffic.gathers, traffic.reductions)):
-                self.room_s[side], self.extra[side] = self._beside(self.ledger[side], exchanges)
-        self.sends_s = self._sends_s()[order.backward, order.chunk]
-
-    def account(self) -> Step:
-        run, order = self.run, self.run.order
-        by_stage = run.by_stage((run.split.micro_batches * self.ledger + self.extra).sum(axis=0))
-        busiest = by_stage[by_stage.sum(axis=1).argmax()]
-        spent_s = {cost.name.lower(): float(busiest[cost]) for cost in Cost}
-
-        # Each cause is added in turn, and is charged with what it adds.
-        even = np.ones(run.split.pp)
-        duration_s = self._durations_s(even)
-        alone_s = float((start_times(order, duration_s) + duration_s).max())
-        sending_s = float(np.add(*self._passes(duration_s, None)).max())
-        timeline = self._timeline(even)
-        slowest = max([timeline, *map(self._timeline, slowest_replicas(run))], key=lambda each: each.end_s)
-        across_s = _total_s([e for e in self.traffic.reductions if e.kind == "sync"], self.reduce_s.shape)
-        within_s = self._timeline(even, self.reduce_s - across_s).end_s if across_s.any() else timeline.end_s
-        spent_s["data"] += within_s - sending_s
-        spent_s |= {
-            "pipeline": sending_s - alone_s,
-            "sync": timeline.end_s - within_s,
-            "bubble": alone_s - float(busiest.sum()),
-            "stragglers": slowest.end_s - timeline.end_s,
-            "optimizer": optimizer_s(run, self.gpu, self.stack),
-        }
-        # Sums in another order leave crumbs.
-        spent_s = {name: time_s if time_s > 1e-10 * alone_s else 0.0 for name, time_s in spent_s.items()}
-        return Step(spent_s, spent_s["bubble"] / alone_s, slowest, self.ledger)
-
-    def _layers(self) -> Floats:
+    def by_part(self) -> Floats:
         """The ledger of one micro-batch, by pass and part."""
         run, work_s = self.run, compute_s(self.run, self.gpu, self.stack)
         ledger = np.zeros((*work_s.shape[:2], len(Cost)))
@@ -160,6 +127,49 @@ class _Step:
                 slowdown = self.traffic.slowdown(exchanges, self.by_cost[cost])
                 extra[..., cost] = active * ledger[..., cost] * (slowdown - 1)
         return room_s, extra
+
+
+class _Step(_Layers):
+    def __init__(self, traffic: Traffic, constants: Constants) -> None:
+        super().__init__(traffic, constants)
+        run = self.run
+        chunks, order = (run.split.chunks,), run.order
+        self.ledger = run.parts @ self.by_part()
+        self.gather_s, self.reduce_s = _total_s(traffic.gathers, chunks), _total_s(traffic.reductions, chunks)
+        self.extra = np.zeros_like(self.ledger)
+        """What each chunk's first forward and last backward pass lose to the transfers beside them."""
+        self.room_s = np.zeros((2, *chunks))
+        if run.overlaps_data:
+            for side, exchanges in enumerate((traffic.gathers, traffic.reductions)):
+                self.room_s[side], self.extra[side] = self._beside(self.ledger[side], exchanges)
+        self.sends_s = self._sends_s()[order.backward, order.chunk]
+
+    def account(self) -> Step:
+        run, order = self.run, self.run.order
+        by_stage = run.by_stage((run.split.micro_batches * self.ledger + self.extra).sum(axis=0))
+        busiest = by_stage[by_stage.sum(axis=1).argmax()]
+        spent_s = {cost.name.lower(): float(busiest[cost]) for cost in Cost}
+
+        # Each cause is added in turn, and is charged with what it adds.
+        even = np.ones(run.split.pp)
+        duration_s = self._durations_s(even)
+        alone_s = float((start_times(order, duration_s) + duration_s).max())
+        sending_s = float(np.add(*self._passes(duration_s, None)).max())
+        timeline = self._timeline(even)
+        slowest = max([timeline, *map(self._timeline, slowest_replicas(run))], key=lambda each: each.end_s)
+        across_s = _total_s([e for e in self.traffic.reductions if e.kind == "sync"], self.reduce_s.shape)
+        within_s = self._timeline(even, self.reduce_s - across_s).end_s if across_s.any() else timeline.end_s
+        spent_s["data"] += within_s - sending_s
+        spent_s |= {
+            "pipeline": sending_s - alone_s,
+            "sync": timeline.end_s - within_s,
+            "bubble": alone_s - float(busiest.sum()),
+            "stragglers": slowest.end_s - timeline.end_s,
+            "optimizer": optimizer_s(run, self.gpu, self.stack),
+        }
+        # Sums in another order leave crumbs.
+        spent_s = {name: time_s if time_s > 1e-10 * alone_s else 0.0 for name, time_s in spent_s.items()}
+        return Step(spent_s, spent_s["bubble"] / alone_s, slowest, self.ledger)
 
     def _sends_s(self) -> Floats:
         """By pass and chunk, the time for its result to reach the next stage."""
