@@ -8,14 +8,18 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
 import railwright as rw
+from railwright.tuning.processes import processes
 from tests.helpers import EXAMPLES, fabric_of, predict, run, started
 
 CLUSTER = EXAMPLES / "h100-1024-tor.yaml"
+JOB = {"nodes": 2, "node": "dgx-h100", "job": {"model": "llama3-8b", "parallel": {"pp": 2}}}
 LONG = [
     "--vary",
     "fabric.oversubscription=1,2,3",
@@ -97,6 +101,49 @@ def test_a_killed_sweep_loses_no_finished_trial(tmp_path, serial):
     assert rows(tmp_path) == serial
 
 
+def children(process):
+    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="needs Linux's list of children")
+@pytest.mark.parametrize(
+    ("victim", "how", "code", "words"),
+    [
+        ("search", signal.SIGKILL, -signal.SIGKILL, ""),
+        ("search", signal.SIGINT, 1, "interrupted"),
+        ("worker", signal.SIGKILL, 1, "a worker was killed"),
+    ],
+)
+def test_workers_end_with_the_search_and_it_resumes(tmp_path, serial, victim, how, code, words):
+    with started("sweep", CLUSTER, *LONG, "--workers", 2, "--out", tmp_path) as process:
+        wait_for(lambda: len(journal(tmp_path)) >= 1)
+        workers = children(process)
+        os.kill(process.pid if victim == "search" else workers[0], how)
+        _, errors = process.communicate(timeout=100)
+    assert (process.returncode, len(workers)) == (code, 2)
+    assert words in errors
+    assert "Traceback" not in errors
+    wait_for(lambda: not any(map(is_running, workers)))
+    assert run("sweep", CLUSTER, *LONG, "--workers", 2, "--out", tmp_path).returncode == 0
+    assert rows(tmp_path) == serial
+
+
+def test_a_process_with_threads_is_not_forked():
+    def worker_has_our_modules():
+        with processes(2) as executor:
+            return executor.submit(eval, "'pytest' in __import__('sys').modules").result()
+
+    with ThreadPoolExecutor(1) as threads:
+        assert threads.submit(worker_has_our_modules).result() is False
+
+
 def test_a_changed_cluster_meets_no_stale_result(tmp_path):
     cables = tmp_path / "cables.csv"
     cluster, times = (
@@ -173,6 +220,7 @@ def test_a_failing_trial_is_named_and_the_rest_are_kept(tmp_path):
         (["nodes=8"], {"scheduler": "nonsense://"}, "not an address"),
         (["nodes=8"], {"workers": 0}, "--workers"),
         (["nodes=8"], {"simulate": "cost", "size": "1G"}, "no size"),
+        (["nodes=8"], {"simulate": "cost", "seeds": 2}, "same for every seed"),
     ],
 )
 def test_bad_input(tmp_path, vary, options, words):
@@ -197,3 +245,26 @@ def test_an_overlay_changes_only_its_own_keys(tmp_path):
     overlay.write_text("fabric:\n  plains: 2\n")
     with pytest.raises(rw.InputError, match=r"overlay\.yaml:2.*planes"):
         rw.load_cluster(CLUSTER, [f"@{overlay}"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "job.parallel.tp: 2",
+        "job.parallel: {tp: 2}",
+        "Job:\r\n  Parallel:\r\n    TP: 2\r\n",
+        '{"job": {"parallel": {"tp": 2}}}',
+    ],
+)
+def test_an_overlay_may_spell_a_key_in_any_way(tmp_path, text):
+    (tmp_path / "overlay.yaml").write_text(text)
+    assert rw.load_cluster(JOB, [f"@{tmp_path}/overlay.yaml"]) == rw.load_cluster(JOB, ["job.parallel.tp=2"])
+
+
+@pytest.mark.parametrize("text", ["job:\n#  micro_batch: 2", "job:\n  parallel:", "job.parallel: null"])
+def test_an_emptied_section_of_an_overlay_does_not_wipe_the_file_s(tmp_path, text):
+    (tmp_path / "overlay.yaml").write_text(text)
+    with pytest.raises(rw.InputError, match=r"overlay\.yaml:\d.*is empty"):
+        rw.load_cluster(JOB, [f"@{tmp_path}/overlay.yaml"])
+    (tmp_path / "overlay.yaml").write_text("job: {parallel: {pp: null}}")
+    assert rw.load_cluster(JOB, [f"@{tmp_path}/overlay.yaml"]).job.parallel.pp == 1

@@ -90,11 +90,23 @@ def _merge(overlay: Document, document: Document) -> None:
     sections: list[tuple[tuple[str, ...], dict[str, Any]]] = [((), overlay.data)]
     for above, section in sections:
         for name, value in section.items():
-            key = (*above, name)
+            # At the top a key may be written as for --set. Below, a dot may be part of a name.
+            key = (*above, name) if above else tuple(name.split(".", MAX_DEPTH))
+            place = overlay.places.get((*above, name), overlay.name)
             if isinstance(value, dict):
                 sections.append((key, value))
+            elif value is None and isinstance(_held(document, key), dict):
+                remedy = f"Delete the line, or use --set {'.'.join(key)}=null to drop all its keys."
+                raise bad_input(f"the section {name} is empty", place, remedy)
             else:
-                _put(document, key, value, overlay.places.get(key, overlay.name))
+                _put(document, key, value, place)
+
+
+def _held(document: Document, key: tuple[str, ...]) -> Any:
+    value = document.data
+    for name in key:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
 
 
 def _put(document: Document, key: tuple[str, ...], value: Any, place: str) -> None:

@@ -84,6 +84,8 @@ def sweep(
     `simulate` is a collective, `training` or `cost`. The default is the job, or else all_reduce.
     """
     question, values = _question(cluster, simulate, size, engine), _values(vary)
+    if question.what == "cost" and seeds > 1:
+        raise bad_input("cost is the same for every seed", "--seeds", "Leave it out.")
     if not 1 <= seeds * math.prod(map(len, values.values())) <= MAX_TRIALS:
         raise bad_input(f"a sweep takes from 1 to {MAX_TRIALS:,} trials", "--vary, --seeds")
     settings = [dict(zip(values, each, strict=True)) for each in product(*values.values())]

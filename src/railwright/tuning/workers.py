@@ -4,14 +4,15 @@ import importlib
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import islice
 from types import ModuleType
 from typing import Any
 
 from railwright import progress
 from railwright.errors import InputError, bad_input, quoted
+from railwright.tuning.processes import can_fork, processes, usable_cores
 
 Point = dict[str, Any]
 Measure = Callable[[Any, Point], dict[str, Any]]
@@ -21,7 +22,7 @@ Answer = tuple[dict[str, Any] | None, str]
 Pool = Callable[[Measure, Any, Sequence[Point]], Iterator[tuple[int, Answer]]]
 """It yields each point's place and answer, as they finish."""
 
-_CONNECT_S, _IDLE_S = 10, 20
+_CONNECT_S = 10
 
 
 class WorkersLost(RuntimeError):
@@ -57,20 +58,14 @@ def pool(workers: int | None, scheduler: str | None) -> AbstractContextManager[P
 
 @contextmanager
 def _local(workers: int | None) -> Iterator[Pool]:
-    # Unlike the standard library's pool, loky's does not run a user's script again in each worker.
-    import loky
-
-    count = workers or loky.cpu_count()
-    executors: list[Any] = []
+    count, stack, executors = workers or usable_cores(), ExitStack(), list[Executor]()
 
     def run(measure: Measure, shared: Any, points: Sequence[Point]) -> Iterator[tuple[int, Answer]]:
         if count == 1 or (len(points) == 1 and not executors):
             yield from ((i, attempt(measure, shared, point)) for i, point in enumerate(points))
             return
         if not executors:
-            executors.append(
-                loky.ProcessPoolExecutor(count, timeout=_IDLE_S, env={"OPENBLAS_NUM_THREADS": "1"})
-            )
+            executors.append(stack.enter_context(processes(count)))
         waiting, running = iter(enumerate(points)), dict[Any, int]()
         try:
             while True:
@@ -85,11 +80,10 @@ def _local(workers: int | None) -> Iterator[Pool]:
                 "a worker was killed, perhaps for lack of memory; try fewer --workers"
             ) from None
 
-    try:
+    with stack:
+        if count > 1 and can_fork():  # now, since a progress bar will bring a thread
+            executors.append(stack.enter_context(processes(count)))
         yield run
-    finally:
-        for executor in executors:
-            executor.shutdown(kill_workers=True)
 
 
 @contextmanager
