@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 from itertools import permutations
@@ -164,14 +165,14 @@ def test_a_colour_that_no_port_selects_is_exchanged():
 
 
 def test_paths_keep_the_full_rate_where_there_are_too_few_ports_for_all():
-    """32 x 32 uplinks and 8 parallel links down leave two ports to a path, on average."""
+    """32 x 32 uplinks and 16 parallel links down leave one port to a route, so flows must trade paths."""
     hashed, pinned = (rw.build_fabric(cluster(4096, 64, load_balancing=b)) for b in ("ecmp", "pinned"))
     flows = make_flows(np.arange(4096), np.random.default_rng(1).permutation(4096), 1e9)
     pins = pin_flows(hashed, flows)
     by_path = simulate_flows(pinned, replace(flows, path=pins.path), ideal=True)
     assert by_path.finish_us.max() == pytest.approx(LINE_RATE_US)
     has_port = pins.source_port >= 0
-    assert 0.8 < has_port.mean() < 1
+    assert has_port.mean() > 0.998
     some = replace(flows, size_bytes=np.where(has_port, 1e9, 0), label=pins.source_port)
     assert simulate_flows(hashed, some, ideal=True).finish_us.max() == pytest.approx(LINE_RATE_US)
 
@@ -248,6 +249,54 @@ def test_own_flows_are_between_the_ranks_of_the_job_and_keep_their_waits(tmp_pat
 def test_bad_input_is_named(tmp_path, options, words):
     with pytest.raises(InputError, match=words):
         rw.tune_placement(cluster(32), tmp_path, **options)
+
+
+def test_flows_without_a_port_are_counted_and_left_blank(tmp_path):
+    """With equal seeds the hash reaches few routes, too few for a permutation."""
+    pairs = enumerate(np.random.default_rng(1).permutation(128))
+    (tmp_path / "f.csv").write_text("src,dst,size_bytes\n" + "".join(f"{a},{b},1e9\n" for a, b in pairs))
+    found = rw.tune_placement(cluster(128, hash_seeds=1), tmp_path, flows=tmp_path / "f.csv")
+    blank = sum(not row["source_port"] for row in rows_of(tmp_path / "paths.csv"))
+    assert blank > 1
+    assert f"No port selects the path of {blank} flows" in " ".join(found.notes)
+
+
+def test_there_are_steps_to_take_only_if_the_nodes_change(tmp_path):
+    kept = rw.tune_placement(cluster(32), tmp_path, nodes=4)
+    assert kept.answer.startswith("Keep")
+    assert (kept.apply, kept.check, kept.way_back) == ("", "", "")
+    moved = rw.tune_placement(cluster(32), tmp_path, nodes=4, busy="node0")
+    assert all((moved.apply, moved.check, moved.way_back))
+
+
+@pytest.mark.parametrize("free", [None, "node[8-15]"])
+def test_a_node_in_two_jobs_is_named(tmp_path, free):
+    def notes(*busy):
+        return " ".join(rw.tune_placement(cluster(32), tmp_path, nodes=2, free=free, busy=busy).notes)
+
+    assert re.search(r"More than one job of --busy lists .node\[2-3\]", notes("node[0-3]", "node[2-5]"))
+    assert "More than one" not in notes("node[0-3]", "node[4-5]")
+
+
+@pytest.mark.parametrize("text", ["", "\r\n", "NODELIST\n", "(Priority)\n", "# none\n"])
+def test_a_file_without_jobs_is_named(tmp_path, text):
+    (tmp_path / "jobs").write_text(text)
+    found = rw.tune_placement(cluster(32), tmp_path, nodes=2, busy=["node0", tmp_path / "jobs"])
+    assert sum(note.endswith("lists no job.") for note in found.notes) == 1
+
+
+def test_a_mistake_that_only_a_trial_meets_is_bad_input(tmp_path):
+    (tmp_path / "f.csv").write_text("src,dst,size_bytes,id,after\n0,1,1e9,a,b\n1,0,1e9,b,a\n")
+    with pytest.raises(InputError, match="wait for one another"):
+        rw.tune_placement(cluster(32), tmp_path, nodes=2, flows=tmp_path / "f.csv")
+
+
+def test_workers_do_not_change_the_result(tmp_path):
+    one, two = (
+        rw.tune_placement(cluster(32), tmp_path / str(n), nodes=6, busy="node[0,5,9,20]", workers=n)
+        for n in (1, 2)
+    )
+    assert (one.baseline, one.best, one.gain) == (two.baseline, two.best, two.gain)
 
 
 def test_a_users_own_host_file_is_kept(tmp_path):

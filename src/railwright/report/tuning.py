@@ -45,8 +45,10 @@ def print_tuning(tuning: Tuning, report: Path) -> None:
 
 
 def tuning_json(tuning: Tuning, report: Path) -> dict[str, Any]:
-    own = {key: value for key, value in asdict(tuning).items() if key not in ("title", "tables", "plots")}
-    return own | {"files": list(map(str, tuning.files)), "report": str(report.absolute())}
+    # Not `asdict` of the whole, which would copy each of a large result's flows.
+    own = {key: value for key, value in vars(tuning).items() if key not in ("title", "tables", "plots")}
+    gain = asdict(tuning.gain) if tuning.gain else None
+    return own | {"gain": gain, "files": list(map(str, tuning.files)), "report": str(report.absolute())}
 
 
 def write_tuning(tuning: Tuning, folder: str | os.PathLike[str], *, replace: bool = False) -> Path:

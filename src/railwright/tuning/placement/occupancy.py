@@ -37,22 +37,33 @@ def read_occupancy(
     """Each of `busy` is a job, or a file with a job on each line."""
     numbers = {name.lower(): node for node, name in enumerate(names)}
     problems: list[Problem] = []
-    jobs = tuple(nodes for each in busy for nodes in _lists(each, "--busy", numbers, problems))
+    given = [(each, list(_lists(each, "--busy", numbers, problems))) for each in busy]
+    jobs = tuple(nodes for _, own in given for nodes in own)
     listed = [] if free is None else list(_lists(free, "--free", numbers, problems))
     if problems:
         raise InputError(*problems[:MAX_PROBLEMS])
-    is_busy = np.zeros(len(names), bool)
-    for nodes in jobs:
-        is_busy[nodes] = True
+    job_counts = np.bincount(np.concatenate([ints([]), *jobs]), minlength=len(names))
+    is_busy, notes = job_counts > 0, []
+    # Slurm lets jobs share a node, so this need not be a mistake.
+    if len(shared := np.flatnonzero(job_counts > 1)):
+        shown = quoted(hostlists.compress(names[node] for node in shared.tolist()))
+        notes.append(
+            f"More than one job of --busy lists {shown}. Each is taken to send from all NICs there, so a job "
+            "that is listed twice counts twice."
+        )
+    # A squeue that failed leaves the same empty file as an idle cluster does.
+    notes += [f"--busy {quoted(os.fspath(each))} lists no job." for each, own in given if not own]
     if free is None:
-        return Occupancy(ints(np.flatnonzero(~is_busy)), jobs, ())
+        return Occupancy(ints(np.flatnonzero(~is_busy)), jobs, tuple(notes))
     idle = ints(np.unique(np.concatenate([ints([]), *listed])))
     if len(both := idle[is_busy[idle]]):
         shown = quoted(hostlists.compress(names[node] for node in both))
         raise bad_input(f"{shown} cannot be both free and busy", "--free", "Take both lists at one time.")
-    rest = fabric.cluster.nodes - len(idle) - int(is_busy.sum())
-    note = f"No traffic is assumed from {plural(rest, 'node')} that neither --free nor --busy lists."
-    return Occupancy(idle, jobs, (note,) if rest else ())
+    if rest := fabric.cluster.nodes - len(idle) - int(is_busy.sum()):
+        notes.append(
+            f"No traffic is assumed from {plural(rest, 'node')} that neither --free nor --busy lists."
+        )
+    return Occupancy(idle, jobs, tuple(notes))
 
 
 def faulty_nodes(fabric: Fabric) -> Flags:

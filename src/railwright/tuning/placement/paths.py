@@ -5,6 +5,7 @@ comes down. So each tier is an edge colouring, with switches as vertices and upl
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from railwright.tuning.placement.ports import SOURCE_PORTS, Hash
 NO_PORT = -1
 _AVOIDED = 1 << 20  # the load that a faulty link starts with
 _ODDS = 8  # ports tried at first, for each path that there is
+_PARTNERS = 16  # flows that one without a port tries to trade with
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,59 @@ def pin_flows(fabric: Fabric, flows: Flows, seed: int = 0) -> Pins:
                 path[i] = _move(clos, leaves[i], int(path[i]), every, tiers, load)
         if hashing:
             ports[i] = int(SOURCE_PORTS[np.argmax(options == path[i])]) if path[i] in options else NO_PORT
+    if hashing and (ports == NO_PORT).any():
+        for tiers in np.unique(height[ports == NO_PORT]).tolist():
+            alike = np.flatnonzero(height == tiers)
+            ends = np.column_stack([flows.src, flows.dst, cables[:, 0]])[alike]
+            path[alike], ports[alike] = _trade(
+                clos, hashing, tiers, ends, leaves[alike], path[alike], ports[alike]
+            )
     return Pins(path, ports if hashing else None, len(climbing), int((load % _AVOIDED).max()))
+
+
+def _trade(
+    clos: "_Clos", hashing: Hash, tiers: int, ends: Ints, leaves: Ints, path: Longs, ports: Longs
+) -> tuple[Longs, Longs]:
+    """Finds ports for flows that have none, on a fabric too full for them to move.
+
+    Flows that pass the same two switches below their top can exchange their ways between those, and every
+    link keeps its load. `ends` are each flow's source, destination and first cable.
+    """
+    uplinks, parallel = clos.uplinks[:tiers], clos.parallel[:tiers]
+    unit, switches, digits = math.prod(uplinks[:-1]), leaves, path
+    for count in uplinks[:-1]:
+        digits, digit = np.divmod(digits, count)
+        _, switches = clos.climb(switches, digit)
+    passing = defaultdict(list)
+    for i, pair in enumerate(switches.tolist()):
+        passing[tuple(pair)].append(i)
+
+    def port_for(i: int, wanted: int) -> int:
+        src, dst, cable = ends[i].tolist()
+        selects = hashing.paths(src, dst, cable, uplinks, parallel, len(SOURCE_PORTS)) == wanted
+        return int(SOURCE_PORTS[selects.argmax()]) if selects.any() else NO_PORT
+
+    lacking = np.flatnonzero(ports == NO_PORT).tolist()
+    has_lacked = set(lacking)
+    for i in lacking:
+        if ports[i] != NO_PORT:
+            continue
+        offer = None
+        for j in passing[tuple(switches[i].tolist())][:_PARTNERS]:
+            shift = (path[j] // unit - path[i] // unit) * unit
+            if shift and (own := port_for(i, path[i] + shift)) != NO_PORT:
+                other = port_for(j, path[j] - shift)
+                if other != NO_PORT or ports[j] == NO_PORT:
+                    offer = j, shift, own, other
+                    break
+                if j not in has_lacked:  # failing a gain, the lack passes on to one with other chances
+                    offer = j, shift, own, other
+        if offer:
+            j, shift, ports[i], other = offer
+            path[i], path[j], ports[j] = path[i] + shift, path[j] - shift, other
+            has_lacked.add(j)
+            lacking.append(j)
+    return path, ports
 
 
 def _move(clos: "_Clos", leaves: Ints, path: int, options: Longs, tiers: int, load: Longs) -> int:

@@ -12,6 +12,7 @@ from railwright.engines.flows import Flows, make_flows
 from railwright.fabric.graph import Fabric
 from railwright.tuning.outcome import Table, write_commented
 from railwright.tuning.placement.paths import NO_PORT, Pins, pin_flows, why_no_paths, why_no_ports
+from railwright.tuning.placement.ports import SOURCE_PORTS
 from railwright.tuning.placement.scoring import finish_us, with_pinning
 
 
@@ -52,7 +53,9 @@ def pin_and_write(
         )
         if missing := int((pins.source_port == NO_PORT).sum()):
             note += (
-                f" No port selects the path of {plural(missing, 'flow')}, which the hash may put anywhere."
+                f" No port selects the path of {plural(missing, 'flow')}: the {len(SOURCE_PORTS):,} ports do "
+                "not reach every route of this fabric, and no other path is as empty. Their source_port is "
+                "blank, and the hash may put them anywhere."
             )
         if len(others):
             note += " They keep the job's own flows apart, but not from other jobs, whose ports are unknown."

@@ -11,12 +11,13 @@ from railwright.cluster.loading import with_keys
 from railwright.cluster.model import Cluster
 from railwright.collectives.schedule import Reducers
 from railwright.deploy.grouping import tiers_of_nodes
+from railwright.engines.bottleneck import explain_link
 from railwright.engines.flow_files import read_flows
-from railwright.engines.flows import Flows, make_flows, run_flows, waiting_in_a_cycle
-from railwright.engines.wire import payload_efficiency
+from railwright.engines.flows import Flows, flow_loads, make_flows, run_flows, waiting_in_a_cycle
+from railwright.engines.wire import describe_wire, payload_efficiency
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
-from railwright.fabric.routing import policy
+from railwright.fabric.routing import describe_balancing, policy
 from railwright.tuning.placement.choice import ring_hops
 from railwright.workloads.placement import ranks_on
 
@@ -37,19 +38,41 @@ class Contest:
     """So that trials of an earlier file under the same name are not taken up."""
 
 
+def keep(fabric: Fabric) -> None:
+    """For the trials of this process, and of its forks."""
+    _built.clear()
+    _built[fabric.cluster.model_dump_json(warnings=False)] = fabric
+
+
 def measure(contest: Contest, point: dict[str, Any]) -> dict[str, Any]:
-    cluster = contest.cluster
-    # A cable list may change under the same name, so only generated fabrics are kept.
-    if (key := cluster.model_dump_json(warnings=False)) not in _built or cluster.fabric.cables:
-        _built.clear()
-        _built[key] = build_fabric(cluster)
-    pattern = job_pattern(cluster, len(contest.placements[0]), contest.flow_file)
+    """One placement with one seed. With `in_full`, it has the keys of `simulate flows` too."""
+    cluster, nodes, seed = contest.cluster, ints(contest.placements[point["placement"]]), point["seed"]
+    # A cable list may change under the same name, so only generated fabrics are used again.
+    if (fabric := _built.get(cluster.model_dump_json(warnings=False))) is None or cluster.fabric.cables:
+        keep(fabric := build_fabric(cluster))
+    flows = on_nodes(cluster, job_pattern(cluster, len(nodes), contest.flow_file), nodes)
     others = endless_flows(cluster, *map(ints, contest.other_hops))
-    times = [
-        finish_us(_built[key], on_nodes(cluster, pattern, ints(nodes)), others, point["seed"])
-        for nodes in contest.placements
-    ]
-    return {"time_us": [float(each.max(initial=0)) for each in times]}
+    times_us = finish_us(fabric, flows, others, seed)
+    details = _details(fabric, flows, others, times_us, seed) if point["in_full"] else {}
+    return details | {"time_us": float(times_us.max(initial=0))}
+
+
+def _details(fabric: Fabric, flows: Flows, others: Flows, times_us: Floats, seed: int) -> dict[str, Any]:
+    cluster, columns = fabric.cluster, (flows.src, flows.dst, flows.size_bytes.astype(np.int64), times_us)
+    # Endless flows would hide the job's own bottleneck, so here each counts as one like the job's.
+    alike = replace(others, size_bytes=np.full(len(others), flows.size_bytes.max(initial=0)))
+    loads = flow_loads(fabric, together(flows, alike), policy(fabric, seed))
+    return {
+        "flows": [
+            dict(zip(("src", "dst", "size_bytes", "finish_us"), row, strict=True))
+            for row in zip(*(column.tolist() for column in columns), strict=True)
+        ],
+        "bottleneck": explain_link(fabric, loads, payload_efficiency(cluster, ideal=False)).explanation,
+        "assumptions": [
+            describe_wire(cluster, ideal=False, with_latency=True),
+            describe_balancing(fabric, seed),
+        ],
+    }
 
 
 def job_pattern(cluster: Cluster, count: int, flow_file: str | None) -> Flows:

@@ -5,7 +5,6 @@ import os
 import shlex
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace as changed
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,9 @@ from railwright.cluster.model import Cluster
 from railwright.cluster.units import plural
 from railwright.deploy.grouping import domains_of_nodes
 from railwright.deploy.names import slugs
-from railwright.engines.bottleneck import explain_link
-from railwright.engines.flows import Flows, flow_loads
-from railwright.engines.wire import describe_wire, payload_efficiency
 from railwright.errors import bad_input
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
-from railwright.fabric.routing import describe_balancing, policy
 from railwright.files import hostlists
 from railwright.tuning.outcome import (
     OWN_MARK,
@@ -40,11 +35,13 @@ from railwright.tuning.placement import scoring
 from railwright.tuning.placement.choice import choose_nodes, cost_of, groups_left, levels_of
 from railwright.tuning.placement.occupancy import HostList, faulty_nodes, read_occupancy
 from railwright.tuning.placement.pinning import pin_and_write
-from railwright.tuning.study import open_study, succeeded
+from railwright.tuning.processes import can_fork
+from railwright.tuning.study import Study, open_study
 from railwright.workloads.training.split import split_job
 
 _SEEDS, _SEEDS_IF_MANY_FLOWS, _MANY_FLOWS = 9, 3, 30_000
-_FLOWS_WORTH_WORKERS = 100_000  # all trials of fewer take less time than a process needs to start
+# All trials of fewer flows take less time than workers need to start.
+_FLOWS_WORTH_FORKS, _FLOWS_WORTH_INTERPRETERS = 5_000, 100_000
 _NAMES = ("First free nodes", "Chosen nodes")
 
 
@@ -94,8 +91,6 @@ def tune_placement(
         raise bad_input("names paths, which this search chooses", str(flow_file), "Drop the column.")
     hops = scoring.contending_hops(fabric, state.jobs)
     others = scoring.endless_flows(cluster, *hops)
-    placed = [scoring.on_nodes(cluster, pattern, each) for each in placements]
-    results = [_simulated(fabric, each, others, seed) for each in placed]
     contest = scoring.Contest(
         cluster,
         [each.tolist() for each in placements],
@@ -104,13 +99,16 @@ def tune_placement(
         hashlib.sha256(Path(flow_file).read_bytes()).hexdigest() if flow_file else "",
     )
     is_hashed = cluster.fabric.balancing in ("ecmp", "weighted-ecmp")
-    draws = _SEEDS if len(pattern) + len(others) < _MANY_FLOWS else _SEEDS_IF_MANY_FLOWS
-    points = [{"seed": seed + i} for i in range(draws if is_hashed else 1)]
-    if workers is None and scheduler is None and len(pattern) + len(others) < _FLOWS_WORTH_WORKERS:
+    all_flows = len(pattern) + len(others)
+    draws = (_SEEDS if all_flows < _MANY_FLOWS else _SEEDS_IF_MANY_FLOWS) if is_hashed else 1
+    worth_workers = _FLOWS_WORTH_FORKS if can_fork() else _FLOWS_WORTH_INTERPRETERS
+    if workers is None and scheduler is None and all_flows < worth_workers:
         workers = 1
+    scoring.keep(fabric)
     with open_study(folder, workers, scheduler, replace) as study:
-        trials = succeeded(study.run(scoring.measure, contest, points, "Scoring placements"))
-    times_us = [[result["time_us"][i] for _, result in trials] for i in range(2)]
+        scores = _scores(study, contest, range(seed, seed + draws))
+    results = [dict(each[0]) for each in scores]
+    times_us = [[result["time_us"] for result in each] for each in scores]
     for result, each, times in zip(results, placements, times_us, strict=True):
         result |= {
             "time_us": statistics.median(times),
@@ -138,8 +136,8 @@ def tune_placement(
     if cluster.job:
         keys = {"job.nodes": count, "job.placement": results[pick]["nodes"]}
         files.append(write_overlay(overlay, "The job's nodes, in rank order.", keys))
-    slowest_us = max((flow["finish_us"] for flow in results[pick]["flows"]), default=0.0)
-    pinned = pin_and_write(fabric, placed[pick], others, slowest_us, names, paths, seed)
+    placed = scoring.on_nodes(cluster, pattern, placements[pick])
+    pinned = pin_and_write(fabric, placed, others, times_us[pick][0], names, paths, seed)
     for stale in {overlay, paths} - {*files, *pinned.files}:
         if stale.exists() and stale.read_bytes().startswith(OWN_MARK.encode()):
             stale.unlink()  # from an earlier run, for other nodes
@@ -148,22 +146,26 @@ def tune_placement(
         notes.append("The job is a ring in rank order, which sends 1 GiB from each NIC to the next node.")
     if state.jobs:
         notes.append(f"Each of {plural(len(state.jobs), 'other job')} is such a ring, and never pauses.")
-    seeds = [str(point["seed"]) for point, _ in trials]
+    seeds = [str(seed + i) for i in range(draws)]
     series = [
         Series(name, seeds, [t / 1e3 for t in each]) for name, each in zip(_NAMES, times_us, strict=True)
     ]
+    is_kept = is_worse or np.array_equal(placements[0], chosen)
+    steps = {
+        "apply": f'sbatch --nodelist="$(tail -n 1 {shlex.quote(str(nodelist))})", and in the job '
+        f"SLURM_HOSTFILE={shlex.quote(str(hostfile))} srun --distribution=arbitrary "
+        f"--ntasks={count * cluster.node.gpus}",
+        "check": "Run all_reduce_perf with this host file and without it, while the other jobs run.",
+        "way_back": "Submit without the node list and the host file. Nothing on the cluster is changed.",
+    }
     return Tuning(
         title=f"Placement of {plural(count, 'node')} on {cluster.name}",
         answer=answer,
         baseline=results[0],
         best=results[pick] | pinned.facts,
-        gain=None if is_worse or np.array_equal(placements[0], chosen) else gain,
+        gain=None if is_kept else gain,
         files=(*files, *pinned.files),
-        apply=f'sbatch --nodelist="$(tail -n 1 {shlex.quote(str(nodelist))})", and in the job '
-        f"SLURM_HOSTFILE={shlex.quote(str(hostfile))} srun --distribution=arbitrary "
-        f"--ntasks={count * cluster.node.gpus}",
-        check="Run all_reduce_perf with this host file and without it, while the other jobs run.",
-        way_back="Submit without the node list and the host file. Nothing on the cluster is changed.",
+        **({} if is_kept else steps),
         tables=(_table(results, count, len(state.free)), *pinned.tables),
         plots=(Plot("Until the slowest flow ends", "Seed of the hashes", "ms", series),) if is_hashed else (),
         notes=(*notes, *pinned.notes, *pattern.notes, *study.notes),
@@ -193,24 +195,15 @@ def _splits_a_group(fabric: Fabric, nodes: Ints, together: int) -> bool:
     return domain is not None and bool(np.ptp(domain[nodes].reshape(-1, together), axis=1).any())
 
 
-def _simulated(fabric: Fabric, flows: Flows, others: Flows, seed: int) -> dict[str, Any]:
-    """With the keys of `simulate flows`."""
-    finish_us, cluster = scoring.finish_us(fabric, flows, others, seed), fabric.cluster
-    columns = (flows.src, flows.dst, flows.size_bytes.astype(np.int64), finish_us)
-    # Endless flows would hide the job's own bottleneck, so here each counts as one like the job's.
-    alike = changed(others, size_bytes=np.full(len(others), flows.size_bytes.max(initial=0)))
-    loads = flow_loads(fabric, scoring.together(flows, alike), policy(fabric, seed))
-    return {
-        "flows": [
-            dict(zip(("src", "dst", "size_bytes", "finish_us"), row, strict=True))
-            for row in zip(*(column.tolist() for column in columns), strict=True)
-        ],
-        "bottleneck": explain_link(fabric, loads, payload_efficiency(cluster, ideal=False)).explanation,
-        "assumptions": [
-            describe_wire(cluster, ideal=False, with_latency=True),
-            describe_balancing(fabric, seed),
-        ],
-    }
+def _scores(study: Study, contest: scoring.Contest, seeds: range) -> list[list[dict[str, Any]]]:
+    """By placement and seed."""
+    # A placement that is there twice makes the same points, which a study runs once.
+    places = [contest.placements.index(nodes) for nodes in contest.placements]
+    points = [{"placement": i, "seed": seed, "in_full": seed == seeds[0]} for seed in seeds for i in places]
+    trials = study.run(scoring.measure, contest, points, "Scoring placements")
+    # A mistake in the flows fails every trial. Here it is raised with its place and remedy.
+    found = [trial.result or scoring.measure(contest, trial.point) for trial in trials]
+    return [found[i :: len(places)] for i in range(len(places))]
 
 
 def _answer(gain: Gain, is_worse: bool, first: dict[str, Any], chosen: dict[str, Any]) -> str:
