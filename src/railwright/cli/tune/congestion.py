@@ -20,7 +20,7 @@ def congestion(
     ] = None,
     seeds: Annotated[int, typer.Option(help="Unseen seeds on which the winner is judged.")] = 5,
     pause_weight: Annotated[float, typer.Option(help="What pauses count for, beside time at 1.")] = 0.1,
-    sampler: Annotated[str, typer.Option(help="tpe, which is Bayesian, or random.")] = "tpe",
+    sampler: Annotated[str, typer.Option(help="gp or tpe, which are Bayesian, or random.")] = "gp",
     measure: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Run this for each trial, in place of the simulator."),

@@ -29,7 +29,7 @@ def tune_congestion(
     patterns: str | Sequence[str] | None = None,
     seeds: int = 5,
     pause_weight: float = 0.1,
-    sampler: str = "tpe",
+    sampler: str = "gp",
     measure: str | Sequence[str] | None = None,
     timeout_s: float = 600,
     seed: int = 0,
@@ -167,6 +167,5 @@ def _steps(overlay: str, has_nic_knobs: bool) -> dict[str, str]:
         "apply": f"{export}; then load the switches' files and run host/nics.sh, on a few leaves first.",
         "check": "Run nccl-tests' alltoall_perf before and after. Compare its times, and the rise of the "
         "pause counters of `ethtool -S`. Or search on the hardware itself, with --measure.",
-        "way_back": f"{way_back} nics.sh does not reset knobs: write the values under Now to cc_params, "
-        "or reboot and run the old nics.sh.",
+        "way_back": f"{way_back} Run that export's host/nics.sh, which puts the knobs back.",
     }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from railwright.cluster.model import Cluster
 from railwright.cluster.units import format_size
 from railwright.fabric.graph import Fabric
@@ -13,6 +15,7 @@ Settings = dict[str, float]
 
 ECN = ("kmin", "kmax", "pmax")
 _LEAST_KMIN_KIB = 16
+_AT_LEAST = (("kmax", 2, "kmin"), ("rp_hai_rate", 1, "rp_ai_rate"))
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,17 @@ def knobs_of(fabric: Fabric) -> tuple[Knob, ...]:
 
 def draw(trial: Any, knobs: tuple[Knob, ...]) -> Settings:
     """From an Optuna trial. The ranges never vary, which its joint model needs; order is restored after."""
-    drawn = {knob.name: trial.suggest_int(knob.name, knob.least, knob.most, log=True) for knob in knobs}
-    if "rp_hai_rate" in drawn:
-        drawn["rp_hai_rate"] = max(drawn["rp_hai_rate"], drawn["rp_ai_rate"])
+    raw = {knob.name: trial.suggest_int(knob.name, knob.least, knob.most, log=True) for knob in knobs}
+    drawn: Settings = {name: int(value) for name, value in in_order(raw).items()}
+    return drawn | {"kmin": drawn["kmin"] * 1024, "kmax": drawn["kmax"] * 1024, "pmax": drawn["pmax"] / 100}
+
+
+def in_order(drawn: dict[str, Any]) -> dict[str, Any]:
+    """Raise each knob that may not be below another. The values are numbers or arrays, in a Knob's unit."""
     return drawn | {
-        "kmin": drawn["kmin"] * 1024,
-        "kmax": max(drawn["kmax"], 2 * drawn["kmin"]) * 1024,
-        "pmax": drawn["pmax"] / 100,
+        upper: np.maximum(drawn[upper], times * drawn[lower])
+        for upper, times, lower in _AT_LEAST
+        if upper in drawn and lower in drawn
     }
 
 

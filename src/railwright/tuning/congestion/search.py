@@ -15,7 +15,7 @@ from railwright.tuning.workers import Measure, extra
 Run = dict[str, dict[str, Any]]
 """One setting on one seed: by pattern, its `time_us` and `counters`."""
 
-SAMPLERS = ("tpe", "random")
+SAMPLERS = ("gp", "tpe", "random")
 _FINALISTS, _FINAL_SEEDS, _SEEDS_PER_SEARCH = 4, 2, 1000
 _LOSS_WEIGHT, _FEW_PAUSES, _WORST = 5, 50, 100.0
 _FAILURES_IN_A_ROW = 8
@@ -159,6 +159,11 @@ def _optimiser(optuna: Any, plan: Plan) -> Any:
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             if plan.sampler == "random":
                 return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            if plan.sampler == "gp":
+                extra("scipy")
+                from railwright.tuning.congestion.gaussian import GaussianSampler
+
+                return optuna.create_study(sampler=GaussianSampler(seed))
             # The liar keeps the trials of one batch apart.
             sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
             return optuna.create_study(sampler=sampler)
