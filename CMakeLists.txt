@@ -16,6 +16,19 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+function(railwright_options target)
+  # No fused multiply-add, so that results do not depend on the processor.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off)
+  if(RAILWRIGHT_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(RAILWRIGHT_SANITIZE)
+    target_compile_options(${target} PRIVATE -O1 -g1 -D_GLIBCXX_ASSERTIONS
+      -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=address,undefined)
+  endif()
+endfunction()
+
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   native/bindings.cpp
   native/flow/chains.cpp
@@ -42,15 +55,9 @@ list(TRANSFORM per_packet REPLACE ".+" "native/packet/\\0.cpp")
 set_source_files_properties(${per_packet} PROPERTIES UNITY_GROUP per_packet)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(_native PRIVATE native)
-# No fused multiply-add, so that results do not depend on the processor.
-target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off)
-if(RAILWRIGHT_WERROR)
-  target_compile_options(_native PRIVATE -Werror)
-endif()
-if(RAILWRIGHT_SANITIZE)
-  target_compile_options(_native PRIVATE -O1 -g1 -D_GLIBCXX_ASSERTIONS
-    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  target_link_options(_native PRIVATE -fsanitize=address,undefined)
-endif()
-
+railwright_options(_native)
 install(TARGETS _native LIBRARY DESTINATION railwright)
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(native/transport)
+endif()

@@ -21,7 +21,7 @@ lint: setup
 	$(BIN)/cmake --build build/strict --parallel 2 >/dev/null
 
 setup: $(UV)
-	$(UV) sync --frozen --inexact --all-extras --python $(PYTHON)
+	$(UV) sync --frozen --inexact --all-extras --no-extra torch --python $(PYTHON)
 
 # Only tests need it, and they skip without it. uv's lock would take the CUDA build, of several GB.
 torch: setup

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from railwright.engines.ns3 import import_ns3
     from railwright.engines.packet.run import simulate_packets
     from railwright.engines.packet.write import simulate_write
-    from railwright.errors import InputError, Interrupted, ScheduleError, SearchError
+    from railwright.errors import CommunicationError, InputError, Interrupted, ScheduleError, SearchError
     from railwright.evidence.collector import collect
     from railwright.evidence.reading import parse
     from railwright.fabric.build import build_fabric
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from railwright.report.page import write_report
     from railwright.report.tuning import write_tuning
     from railwright.report.workloads.trace import write_training_trace
+    from railwright.runtime.communicator import connect
     from railwright.tuning.calibration import calibrate
     from railwright.tuning.congestion import tune_congestion
     from railwright.tuning.fabric import tune_fabric
@@ -79,7 +80,7 @@ _HOMES = {
     "engines.ns3": ["import_ns3"],
     "engines.packet.run": ["simulate_packets"],
     "engines.packet.write": ["simulate_write"],
-    "errors": ["InputError", "Interrupted", "ScheduleError", "SearchError"],
+    "errors": ["CommunicationError", "InputError", "Interrupted", "ScheduleError", "SearchError"],
     "evidence.collector": ["collect"],
     "evidence.reading": ["parse"],
     "fabric.build": ["build_fabric"],
@@ -94,6 +95,7 @@ _HOMES = {
     "report.page": ["write_report"],
     "report.tuning": ["write_tuning"],
     "report.workloads.trace": ["write_training_trace"],
+    "runtime.communicator": ["connect"],
     "tuning.calibration": ["calibrate"],
     "tuning.congestion": ["tune_congestion"],
     "tuning.fabric": ["tune_fabric"],
@@ -110,6 +112,7 @@ _HOMES = {
 
 __all__ = [
     "PIPELINED",
+    "CommunicationError",
     "InputError",
     "Interrupted",
     "Layout",
@@ -122,6 +125,7 @@ __all__ = [
     "calibrate",
     "cluster_schema",
     "collect",
+    "connect",
     "design",
     "diagnose",
     "export",

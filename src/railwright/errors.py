@@ -38,6 +38,17 @@ class SearchError(RuntimeError):
     """A search could not finish. The trials that did are kept."""
 
 
+class CommunicationError(RuntimeError):
+    """A group of ranks has failed, and every later call on it fails too.
+
+    `cause` is one word for why, and `ranks` holds those to blame, by their numbers in the whole job.
+    """
+
+    def __init__(self, message: str, cause: str = "", ranks: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.cause, self.ranks = cause, ranks
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a simulation. `results` holds what there is so far."""
 

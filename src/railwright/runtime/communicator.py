@@ -1,0 +1,166 @@
+"""A group of ranks that run collectives on NumPy arrays and CPU tensors."""
+
+import json
+import math
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from railwright._transport import Job, Plan
+from railwright.errors import bad_input, quoted
+from railwright.runtime import record
+from railwright.runtime.buffers import Array, Buffer, assign
+from railwright.runtime.calls import MAX_TAG, Calls
+from railwright.runtime.choice import layout_of_hosts
+from railwright.runtime.group import Group
+from railwright.runtime.launchers import find_meeting
+from railwright.runtime.meeting import Meeting, Store
+from railwright.runtime.plans import Plans
+from railwright.runtime.settings import read_settings
+
+_MEETING_CHANNEL = MAX_TAG + 2  # beyond every tag
+
+
+def connect(
+    store: Store | str | os.PathLike[str] | None = None,
+    rank: int | None = None,
+    size: int | None = None,
+    **settings: object,
+) -> "Communicator":
+    """Join the other ranks of this job. Under a launcher it needs no arguments."""
+    chosen = read_settings(settings)
+    meeting = find_meeting(store, rank, size, chosen.timeout_s)
+    return Communicator(Group(meeting, chosen, meeting.rank, "0"))
+
+
+class Handle:
+    """A call that is under way. Its buffers must be left alone until it is done."""
+
+    def __init__(self, group: Group, job: Job, source: Buffer, target: Buffer, out: Array) -> None:
+        self._group, self._job, self._out = group, job, out
+        self._buffers: tuple[Buffer, Buffer] | None = (source, target)
+        self._finishing = threading.Lock()
+
+    def done(self) -> bool:
+        """Whether `wait` would return, or raise, at once."""
+        if not self._job.is_over:
+            return False
+        with self._finishing:
+            if self._buffers and not self._job.has_failed and self._buffers[1].memory is not self._out:
+                assign(self._out, self._buffers[1].memory)
+            self._buffers = None
+        return True
+
+    def wait(self, timeout_s: float | None = None) -> Array:
+        """Gives the call's output. After a TimeoutError the call goes on, and may be waited for again."""
+        self._group.engine.wait(self._job, math.inf if timeout_s is None else timeout_s)
+        if not self.done():
+            raise TimeoutError(f"The call is not done after {timeout_s:g} s.")
+        if self._job.has_failed:
+            raise self._group.error()
+        return self._out
+
+
+class Starter(Calls[Handle]):
+    """The same calls, each of which returns a Handle at once."""
+
+    def __init__(self, group: Group, plans: Plans) -> None:
+        super().__init__(group.roster.rank, len(group.roster.cards), plans)
+        self._group = group
+
+    def _launch(self, plan: Plan, source: Buffer, target: Buffer, out: Array, channel: int = 0) -> Handle:
+        group = self._group
+        lasting = group.lasting(source, target)
+        with group.starting:
+            # A caller may drop a handle, so the group holds it, and with it the buffers.
+            while group.under_way and group.under_way[0].done():
+                group.under_way.popleft()
+            job = group.engine.start(plan, source.address, target.address, channel, lasting)
+            group.under_way.append(handle := Handle(group, job, source, target, out))
+        return handle
+
+
+class Communicator(Calls[Array]):
+    """`connect` makes one. Its calls return when they are done, and those of `start` at once."""
+
+    def __init__(self, group: Group) -> None:
+        roster = group.roster
+        plans = Plans(group, layout_of_hosts([card.host for card in roster.cards]))
+        super().__init__(roster.rank, len(roster.cards), plans)
+        self.start = Starter(group, plans)
+        self._group = group
+
+    def _launch(self, plan: Plan, source: Buffer, target: Buffer, out: Array, channel: int = 0) -> Array:
+        group = self._group
+        if not group.engine.run(plan, source.address, target.address, channel, group.lasting(source, target)):
+            raise group.error()
+        if target.memory is not out:
+            assign(out, target.memory)
+        return out
+
+    @property
+    def hosts(self) -> list[str]:
+        """Of each rank."""
+        return [card.hostname for card in self._group.roster.cards]
+
+    def subgroup(self, ranks: Sequence[int]) -> "Communicator":
+        """A group of these ranks, numbered in this order. They all call this, and the others do not."""
+        members = [self._checked_rank(rank, "a member") for rank in ranks]
+        if self.rank not in members or len(set(members)) < len(members):
+            raise bad_input(f"the members {quoted(members)} must differ, and rank {self.rank} must be one")
+
+        def exchange(card: bytes) -> list[bytes]:
+            first, *others = members
+            own = [members, card.decode()]
+            if self.rank == first:
+                table = [own, *map(self._receive_json, others)]
+                for other in others:
+                    self._send_json(table, other)
+            else:
+                self._send_json(own, first)
+                table = self._receive_json(first)
+            if other_list := next((listed for listed, _ in table if listed != members), None):
+                raise bad_input(f"rank {self.rank} lists the members {members}, but another {other_list}")
+            return [str(text).encode() for _, text in table]
+
+        meeting = Meeting(members.index(self.rank), len(members), exchange)
+        return Communicator(Group(meeting, self._group.settings, self._group.roster.own.job_rank))
+
+    def paths(self) -> list[record.PathCounters]:
+        """What each path to each peer has carried."""
+        return record.path_counters(self._group)
+
+    def save_record(self, folder: str | os.PathLike[str]) -> Path:
+        """Write this rank's flight record, for the doctor. Any thread may, even during a hang."""
+        return record.save_record(folder)
+
+    def abort(self) -> None:
+        """Fail every call, on every rank, now and from now on. Any thread may."""
+        self._group.engine.abort()
+
+    def close(self) -> None:
+        """Calls that are still under way fail. The end of the program closes a group too."""
+        self._group.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        over = " and ".join(sorted(self._group.transports))
+        return f"<Communicator: rank {self.rank} of {self.size}{f', over {over}' if over else ''}>"
+
+    def _send_json(self, value: object, to: int) -> None:
+        data = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        self._send(np.array([len(data)]), to, _MEETING_CHANNEL)
+        self._send(data, to, _MEETING_CHANNEL)
+
+    def _receive_json(self, source: int) -> Array:
+        (length,) = self._receive(np.zeros(1, int), source, _MEETING_CHANNEL)
+        return json.loads(self._receive(np.empty(length, np.uint8), source, _MEETING_CHANNEL).tobytes())
