@@ -12,6 +12,8 @@ if other_build := os.environ.get("RAILWRIGHT_TEST_NATIVE"):
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
+collect_ignore = [] if sys.platform == "linux" else ["runtime"]  # which needs Linux
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,7 +1,6 @@
 """Runs a function on real processes, one per rank."""
 
 import multiprocessing
-import sys
 import tempfile
 import time
 import traceback
@@ -9,12 +8,8 @@ import warnings
 from dataclasses import dataclass
 
 import cloudpickle
-import pytest
 
 import railwright
-
-if sys.platform != "linux":
-    pytest.skip("the runtime needs Linux", allow_module_level=True)
 
 _DEADLINE_S = 180
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -74,6 +69,13 @@ def on_ranks(size, body, *, per_rank=lambda rank: {}, frozen=(), **settings):
 def all_pass(size, body, **settings):
     """For a body that asserts."""
     assert on_ranks(size, body, **settings) == [None] * size
+
+
+def until_it_fails(comm):
+    """Stays in the group, without making a call, until it has failed."""
+    while not comm._group.engine.failure():
+        time.sleep(0.01)
+    comm.barrier()
 
 
 def _work(body, rank, folder, pipe):

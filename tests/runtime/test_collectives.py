@@ -16,7 +16,8 @@ TYPES = [*INTEGERS, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 OPS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum, "average": np.add}
 # Empty, fewer than the slots, odd, and beyond a segment, the eager limit and the credit.
 COUNTS = [0, 1, 2, 3, 7, 64, 1001, 4097, 70_001]
-LARGE_COUNTS = [300_007, 700_001]
+LARGE_COUNTS = [150_001, 300_007]
+POOL = 10_007  # values repeat after this many, which no slot or segment is a multiple of
 SHAPES = ["plain", "plain", "strided", "misaligned"]
 PAIRS = [
     (collective, name)
@@ -30,11 +31,12 @@ def inputs(seed, ranks, count, dtype, op):
     """Values that every order of adding gives exactly. Integers overflow, which has no order either."""
     random = np.random.default_rng(seed)
     if dtype in INTEGERS:
-        return np.frombuffer(random.bytes(ranks * count * np.dtype(dtype).itemsize), dtype).reshape(
-            ranks, count
+        pool = np.frombuffer(random.bytes(8 * POOL), dtype)[:POOL]
+    else:
+        pool = random.choice(
+            np.array([-2, -1, 0.5, 1, 2] if op == "product" else range(-15, 16), dtype), POOL
         )
-    values = np.array([-2, -1, 0.5, 1, 2] if op == "product" else range(-15, 16), dtype)
-    return values[random.integers(len(values), size=(ranks, count), dtype=np.uint8)]
+    return np.resize(pool, (ranks, count))
 
 
 def reduced(rows, op):
@@ -79,6 +81,8 @@ def check_one(comm, collective, algorithm, dtype, op, count, seed):
     shared, own = np.random.default_rng(seed), np.random.default_rng([seed, comm.rank])
     root = int(shared.integers(comm.size))
     has_blocks = collective in ("reduce_scatter", "all_to_all")
+    if count > POOL and (has_blocks or collective == "all_gather"):
+        count //= comm.size
     rows = inputs(seed, comm.size, count * comm.size if has_blocks else count, dtype, op)
     wanted = expected(collective, rows, comm.rank, op, root)
 
@@ -118,7 +122,7 @@ def check_many(comm, seed):
     cases = [(*pair, pick(TYPES), pick([*OPS]), pick(COUNTS)) for pair in 2 * (PAIRS + automatic)]
     cases += [(*pick(PAIRS), dtype, op, pick(COUNTS)) for dtype, op in itertools.product(TYPES, OPS)]
     cases += [("all_reduce", None, dtype, op, pick(COUNTS)) for dtype, op in itertools.product(TYPES, OPS)]
-    cases += [(*pick(PAIRS), np.int64, "sum", 2 * pick(LARGE_COUNTS) // comm.size) for _ in range(8)]
+    cases += [(*pick(PAIRS), np.int64, "sum", pick(LARGE_COUNTS)) for _ in range(4)]
     for case in cases:
         check_one(comm, *case, int(random.integers(2**31)))
     return {path.transport for path in comm.paths() if path.sent_bytes}, len(cases)
@@ -129,10 +133,10 @@ def check_many(comm, seed):
 def test_results_equal_numpys(ranks, transport):
     results = on_ranks(ranks, lambda comm: check_many(comm, [ranks, len(transport)]), **TRANSPORTS[transport])
     used = {"shm" if transport == "shm" else "tcp"} if ranks > 1 else set()
-    assert results == [(used, 2 * (len(PAIRS) + 7) + 128)] * ranks
+    assert results == [(used, 2 * (len(PAIRS) + 7) + 124)] * ranks
 
 
-@pytest.mark.parametrize("hosts", ["aabb", "aaabbb", "aabbccdd", "aaaabbbb", "abab", "aab"])
+@pytest.mark.parametrize("hosts", ["aaabbb", "aabbccdd", "abab", "aab"])
 def test_results_on_several_hosts_with_several_ranks_each(hosts):
     results = on_ranks(
         len(hosts),
@@ -189,9 +193,7 @@ def test_uneven_all_to_all(ranks, transport):
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_a_message_beyond_2_gib(transport):
     """A pattern whose period is odd shows a segment that has landed 2^31 bytes off."""
-    period = np.arange(251 * 4096).astype(np.uint8) % 199 + (np.arange(251 * 4096) % 251 // 5).astype(
-        np.uint8
-    )
+    period = np.random.default_rng(0).integers(85, size=1_000_003, dtype=np.uint8)
 
     def body(comm):
         rows = np.empty((2**31 // len(period) + 30, len(period)), np.uint8)

@@ -34,24 +34,25 @@ class Calls(ABC, Generic[Result]):
         self, array: Array, out: Array = None, *, op: str = "sum", algorithm: Algorithm = None
     ) -> Result:
         """In place, unless there is an `out`."""
-        return self._same_size("all_reduce", array, array if out is None else out, op, 0, algorithm)
+        return self._same_size("all_reduce", array, array if out is None else out, str(op), 0, algorithm)
 
     def broadcast(
         self, array: Array, out: Array = None, *, root: int = 0, algorithm: Algorithm = None
     ) -> Result:
         """In place, unless there is an `out`."""
+        root = self._checked_rank(root, "root")
         if out is None and root == self.rank:  # nothing is written, so it may be read-only
             source = read_buffer(array, "input")
             plan = self._plan("broadcast", source.items, source, None, root, algorithm, True)
             return self._launch(plan, source, source._replace(memory=array), array)
-        root = self._checked_rank(root, "root")
         return self._same_size("broadcast", array, array if out is None else out, None, root, algorithm)
 
     def reduce(
         self, array: Array, out: Array = None, *, root: int = 0, op: str = "sum", algorithm: Algorithm = None
     ) -> Result:
         """In place, unless there is an `out`. Other ranks get None, and their buffers stay as they are."""
-        if self._checked_rank(root, "root") == self.rank:
+        root, op = self._checked_rank(root, "root"), str(op)
+        if root == self.rank:
             return self._same_size("reduce", array, array if out is None else out, op, root, algorithm)
         source = read_buffer(array, "input")
         plan = self._plan("reduce", source.items, source, op, root, algorithm, False)
@@ -77,7 +78,7 @@ class Calls(ABC, Generic[Result]):
             out = empty_like(array, (items,) if rows % self.size else (rows // self.size, *rest))
         target = _output(out, source, items)
         in_place = target.address == source.address + self.rank * _size_bytes(target)
-        plan = self._plan("reduce_scatter", items, source, op, 0, algorithm, in_place)
+        plan = self._plan("reduce_scatter", items, source, str(op), 0, algorithm, in_place)
         return self._launch(plan, source if in_place else _apart(source, target), target, out)
 
     def all_to_all(
@@ -172,7 +173,9 @@ class Calls(ABC, Generic[Result]):
         algorithm: Algorithm,
         in_place: bool,
     ) -> Plan:
-        key = OwnSchedule(algorithm) if isinstance(algorithm, Schedule) else algorithm
+        key: str | OwnSchedule | None = None
+        if algorithm is not None:
+            key = OwnSchedule(algorithm) if isinstance(algorithm, Schedule) else str(algorithm)
         return self._plans.collective(collective, items, source.element, op, root, key, in_place)
 
     def _checked_rank(self, rank: int, role: str) -> int:

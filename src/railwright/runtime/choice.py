@@ -21,7 +21,7 @@ def layout_of_hosts(hosts: Sequence[str]) -> Layout:
     return Layout(len(hosts), node_ranks=runs[0], domain_ranks=runs[0])
 
 
-def choose_algorithm(collective: Collective, size_bytes: int, layout: Layout) -> str:
+def choose_algorithm(collective: Collective, size_bytes: int, layout: Layout, *, is_one_host: bool) -> str:
     """The size is that of the larger buffer, as in nccl-tests."""
     ranks, is_small = layout.ranks, size_bytes <= _SMALL_BYTES
     suits_ring = size_bytes >= ranks * _RING_SLOT_BYTES
@@ -33,7 +33,8 @@ def choose_algorithm(collective: Collective, size_bytes: int, layout: Layout) ->
             return "pairwise" if ranks > _FEW_RANKS and suits_ring else "direct"
         case "broadcast" | "reduce":
             return "ring" if suits_ring else "binomial"
-        case "all_reduce" if is_small:
+        # Two ranks that swap everything send no more than a ring does, and in shared memory are faster.
+        case "all_reduce" if is_small or (ranks == 2 and is_one_host):
             return "recursive-doubling"
     if layout.node_ranks > 1 and not is_small:
         return "hierarchical-ring" if suits_ring else "hierarchical-nhr"

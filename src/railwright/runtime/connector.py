@@ -72,9 +72,10 @@ class Connector:
     async def _serve(self) -> None:
         self._loop.add_reader(self._engine.news_fd(), self._take_news)
         for listener in self._listeners:
-            self._spawn(self._listen(listener))
+            self._listen(listener)
         await self._closing.wait()
-        self._loop.remove_reader(self._engine.news_fd())
+        for source in (self._engine.news_fd(), *self._listeners):
+            self._loop.remove_reader(source)
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -154,23 +155,31 @@ class Connector:
             await handshake.introduce(connection, self._roster.key, hello, memory_fd)
             self._attach(connection, peer, number, memory_fd, sends=True)
 
-    async def _listen(self, listener: socket.socket) -> None:
-        listener.setblocking(False)
-        while True:
-            try:
-                connection, _ = await self._loop.sock_accept(listener)
-            except OSError:  # such as too many open files
-                await asyncio.sleep(0.1)
-                continue
-            if len(self._handshakes) >= _MOST_HANDSHAKES:
-                oldest = next(iter(self._handshakes))
-                del self._handshakes[oldest]
-                oldest.cancel()
-            task = self._spawn(self._admit(connection))
-            self._handshakes[task] = None
-            task.add_done_callback(lambda done: self._handshakes.pop(done, None))
-            task.add_done_callback(lambda _, used=connection: used.close())  # type: ignore[misc]
-            await asyncio.sleep(0)  # a flood of connections must not keep the handshakes from running
+    def _listen(self, listener: socket.socket) -> None:
+        if not self._closing.is_set():
+            listener.setblocking(False)
+            self._loop.add_reader(listener, self._accept, listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            connection, _ = listener.accept()
+        except OSError:  # such as too many open files, which it would not help to try again at once
+            self._loop.remove_reader(listener)
+            self._loop.call_later(0.05, self._listen, listener)
+            return
+        connection.setblocking(False)
+        if len(self._handshakes) >= _MOST_HANDSHAKES:
+            oldest = next(iter(self._handshakes))
+            del self._handshakes[oldest]
+            oldest.cancel()
+
+        def forget(task: asyncio.Task[None]) -> None:
+            self._handshakes.pop(task, None)
+            connection.close()
+
+        task = self._spawn(self._admit(connection))
+        self._handshakes[task] = None
+        task.add_done_callback(forget)
 
     async def _admit(self, connection: socket.socket) -> None:
         roster = self._roster

@@ -75,9 +75,10 @@ class Plans:
         arithmetic = arithmetic_for(element, reduction)
         blocks = self._layout.ranks if has_blocks(collective) else 1
         if algorithm is None:
-            algorithm = choose_algorithm(collective, blocks * items * element.size_bytes, self._layout)
+            size_bytes, is_one_host = blocks * items * element.size_bytes, self._group.transports == {"shm"}
+            algorithm = choose_algorithm(collective, size_bytes, self._layout, is_one_host=is_one_host)
         elif not isinstance(algorithm, OwnSchedule):
-            algorithm = choose(str(algorithm), ALGORITHMS, "algorithm")
+            algorithm = choose(algorithm, ALGORITHMS, "algorithm")
         program = self._program(_Call(collective, algorithm, root, in_place, reduction == "average"))
         parts = program.schedule.slots // blocks
         if isinstance(algorithm, OwnSchedule) and items % parts and needs_equal_slots(program.schedule):

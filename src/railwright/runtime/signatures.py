@@ -23,7 +23,7 @@ class Arithmetic(NamedTuple):
 
 
 def reduction_named(word: str) -> str:
-    return choose(_OTHER_WORDS.get(str(word).lower(), str(word)), REDUCTIONS[:-1], "op")
+    return choose(_OTHER_WORDS.get(word.lower(), word), REDUCTIONS[:-1], "op")
 
 
 def arithmetic_for(element: Element, reduction: str) -> Arithmetic:
