@@ -210,7 +210,8 @@ void bind_engine(nb::module_& m) {
       .def(
           "forget",
           [](OwnedEngine& self, uintptr_t address, size_t bytes) {
-            self.engine->forget({at(address), bytes});
+            // A forked child frees arrays too, and the engine's lock may have been held at the fork.
+            if (getpid() == self.owner) self.engine->forget({at(address), bytes});
           },
           Released())
       .def("news_fd", [](OwnedEngine& self) { return self.engine->news_fd(); })

@@ -355,6 +355,8 @@ void Executor::fail(const Failure& failure) {
     other->link.let_go();
     other->link.tell({.kind = Kind::kAbort}, bytes_of(failure));
   }
+  // Before any job has its outcome, on which its caller may free the buffers.
+  if (pins_) pins_->forget_all();
   for (auto& [_, job] : active_) end(*job, Outcome::kFailed);
   for (auto& job : queued_) end(*job, Outcome::kFailed);
   active_.clear();

@@ -19,7 +19,7 @@ constexpr Seconds kGrace{0.25};
 
 void Link::attach(int lane, std::unique_ptr<Outlet> outlet, bool is_standby) {
   ways_.push_back(std::make_unique<Way>(Way{lane, std::move(outlet), is_standby, &counters_[lane]}));
-  counters_[lane].is_up = true;
+  counters_[lane].is_up = ways_.back()->outlet->is_open();
 }
 
 void Link::attach(int lane, std::unique_ptr<Inlet> inlet) {
@@ -36,7 +36,8 @@ size_t Link::cap_bytes(const Way& way) const {
 }
 
 Link::Way* Link::least_loaded(size_t length, bool heeds_cap) {
-  const bool only_standby = std::ranges::all_of(ways_, [](const auto& way) { return way->is_standby; });
+  const bool only_standby =
+      std::ranges::all_of(ways_, [](const auto& way) { return way->is_standby || !way->outlet->is_open(); });
   Way* best = nullptr;
   double least = 0;
   for (const auto& way : ways_) {
@@ -83,6 +84,7 @@ void Link::put(Way& way, Frame frame, const Window* window) {
   if (way.flying.empty()) way.last_moved = now_;
   way.flying_bytes += frame.header.length;
   frame.sent_at = now_;
+  frame.has_window = window != nullptr;
   frame.bytes_ahead = way.flying_bytes;
   if (frame.header.kind == Kind::kData) {
     way.counters->sent_bytes += frame.header.length;
@@ -133,8 +135,13 @@ void Link::give_up(size_t index) {
   if (!settings_.has_several_paths) return lose(now_);
   ++way->counters->breaks;
   for (; !way->flying.empty(); way->flying.pop_back()) {
-    if (way->flying.back().header.kind == Kind::kData) ++way->counters->resent_segments;
-    backlog_.push_front(std::move(way->flying.back()));
+    Frame& frame = way->flying.back();
+    if (frame.header.kind == Kind::kData) ++way->counters->resent_segments;
+    if (frame.has_window) {
+      frame.header.flags |= kFenced;
+      frame.header.lost_lane = uint8_t(way->lane);
+    }
+    backlog_.push_front(std::move(frame));
   }
   owner_.report_break(*this, way->lane);
 }
@@ -145,6 +152,7 @@ bool Link::flush(Time now) {
   for (size_t i = ways_.size(); i-- > 0;) {
     try {
       has_moved |= ways_[i]->outlet->poll();
+      ways_[i]->counters->is_up = ways_[i]->outlet->is_open();
       retire(*ways_[i]);
     } catch (const Broken&) {
       give_up(i);
@@ -164,7 +172,7 @@ bool Link::receive(Time now) {
   now_ = now;
   bool has_moved = false;
   for (size_t i = doors_.size(); i-- > 0;) {
-    reading_ = doors_[i].counters;
+    reading_ = &doors_[i];
     try {
       if (doors_[i].inlet->poll(*this)) {
         has_moved = true;
@@ -192,7 +200,12 @@ void Link::deliver(const Header& header, const std::byte* payload) {
   } else {
     seen_ahead_.insert(header.number);
   }
-  if (header.kind == Kind::kData) reading_->received_bytes += header.length;
+  if (header.kind == Kind::kData) reading_->counters->received_bytes += header.length;
+  if (header.flags & kFenced) {
+    for (const Door& door : doors_) {
+      if (door.lane == header.lost_lane && &door != reading_) door.inlet->fence();
+    }
+  }
   owner_.deliver(*this, header, payload);
 }
 

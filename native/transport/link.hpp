@@ -93,6 +93,7 @@ class Link final : private Sink {
     std::vector<std::byte> copy;  // holds the payload, if that is not a job's
     Time sent_at = {};
     size_t bytes_ahead = 0;  // in flight on its path when it left, itself included
+    bool has_window = false;
   };
 
   struct Way {
@@ -132,8 +133,8 @@ class Link final : private Sink {
   std::vector<Door> doors_;
   std::map<int, LaneCounters> counters_;
   std::deque<Frame> backlog_;
-  Way* chosen_ = nullptr;            // by `room`, for `send`
-  LaneCounters* reading_ = nullptr;  // of the inlet that is being polled
+  Way* chosen_ = nullptr;          // by `room`, for `send`
+  const Door* reading_ = nullptr;  // whose inlet is being polled
   uint64_t next_number_ = 0, next_expected_ = 0;
   std::set<uint64_t> seen_ahead_;
   Time now_ = Clock::now(), last_heard_ = {};

@@ -41,6 +41,8 @@ class End {
 
 class Outlet : public End {
  public:
+  // False while it has yet to find that it can reach its inlet.
+  virtual bool is_open() const { return true; }
   // The longest payload that `put` takes now, or nothing if it takes no frame at all.
   virtual std::optional<size_t> room() = 0;
   // The payload stays valid until the frame counts as delivered, or until `let_go`. With a window, whose
@@ -60,6 +62,8 @@ class Inlet : public End {
  public:
   // Returns whether anything happened. Delivers all that has arrived before it throws Broken.
   virtual bool poll(Sink& sink) = 0;
+  // The peer has given the path up. What is still on its way must never be written into a Window.
+  virtual void fence() {}
 };
 
 // Keeps buffers registered with the RDMA devices.
@@ -70,6 +74,8 @@ class Pins {
   virtual void pin(Bytes buffer, bool lasting) = 0;
   virtual void unpin(Bytes buffer) = 0;
   virtual void forget(Bytes buffer) = 0;
+  // Peers may still be writing into the windows of a job that has failed. This makes their keys void.
+  virtual void forget_all() = 0;
   // The address and keys under which peers can write to part of a pinned buffer, if they can.
   virtual std::optional<Window> window(Bytes part) = 0;
 };

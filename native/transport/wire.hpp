@@ -16,7 +16,7 @@ using Bytes = std::span<const std::byte>;
 
 constexpr size_t kKiB = 1024, kMiB = kKiB * kKiB;
 // Ranks of different versions refuse each other when they meet.
-constexpr uint16_t kWireVersion = 1;
+constexpr uint8_t kWireVersion = 1;
 constexpr size_t kMaxSegmentBytes = 512 * kKiB;
 // Segments begin at multiples of this, so no number is ever cut in two.
 constexpr size_t kGrainBytes = 64;
@@ -47,12 +47,14 @@ enum Flag : uint8_t {
   kLast = 1,    // the segment ends its message
   kEager = 2,   // it is paid from the allowance, not granted
   kPlaced = 4,  // its payload does not follow, but was written straight into a Window
+  kFenced = 8,  // it is sent again, and its first copy may yet be written into a Window by `lost_lane`
 };
 
 struct Header {
   Kind kind = Kind::kData;
   uint8_t flags = 0;
-  uint16_t version = kWireVersion;
+  uint8_t version = kWireVersion;
+  uint8_t lost_lane = 0;
   uint32_t length = 0;    // of the payload
   uint32_t channel = 0;   // 0 for collectives, or else one more than the tag of a send
   uint32_t message = 0;   // counts a call's messages from one rank to another
