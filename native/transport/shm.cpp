@@ -195,6 +195,11 @@ class ShmInlet final : public Inlet {
         if (!is_whole) throw Broken("the peer's memory cannot be read");
         sink.deliver(header, place);
       }
+    } else {
+      // It has no place. The sink drops it if its job has failed, and else refuses it.
+      Header unpulled = header;
+      unpulled.flags |= kPlaced;
+      sink.deliver(unpulled, nullptr);
     }
     consumed_ += footprint(mark, header);
     return header.length;
