@@ -1,0 +1,1 @@
+"""One module for each way in which ranks can meet. launchers.py chooses among them."""

@@ -1,0 +1,99 @@
+"""Places where each rank can post one note for the others: a folder, or a store of PyTorch."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from railwright.errors import CommunicationError, bad_input
+from railwright.runtime.meeting import Store
+
+_MAX_NOTE_BYTES = 1 << 30
+
+
+class Board(Protocol):
+    """An empty note is the same as none."""
+
+    def post(self, rank: int, note: bytes) -> None: ...
+    def read(self, rank: int) -> bytes: ...
+
+
+class StoreBoard:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def post(self, rank: int, note: bytes) -> None:
+        # No key is ever deleted, since a `get` that came just too late would block.
+        with _store_errors():
+            self._store.set(f"railwright/note/{rank}", note or b" ")
+
+    def read(self, rank: int) -> bytes:
+        key = f"railwright/note/{rank}"
+        with _store_errors():
+            return bytes(self._store.get(key)).strip() if self._store.check([key]) else b""
+
+
+@contextmanager
+def _store_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise CommunicationError(f"The job's store has failed: {reason}", "dead") from None
+
+
+class Folder:
+    """The notes make the group's key, so only their owner may read them, and nobody else's are believed."""
+
+    def __init__(self, path: Path, job: str = "") -> None:
+        self._path, self._stem = path, f"railwright-{job or 'job'}"
+        with self._errors():
+            path.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=path) as probe:  # NFS may map this user to another
+                self._owner = os.fstat(probe.fileno()).st_uid
+
+    def post(self, rank: int, note: bytes) -> None:
+        with self._errors():
+            if not note:
+                return self._file(rank).unlink(missing_ok=True)
+            descriptor, draft = tempfile.mkstemp(dir=self._path, prefix=f".{self._stem}")
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(note)
+                Path(draft).replace(self._file(rank))
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+    def read(self, rank: int) -> bytes:
+        with self._errors():
+            os.close(os.open(self._path, os.O_RDONLY))  # which makes NFS look for changes
+            try:
+                descriptor = os.open(self._file(rank), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            except OSError:  # it is not there yet, or is a leftover that its rank will replace
+                return b""
+            try:
+                status = os.fstat(descriptor)
+                if status.st_uid != self._owner or not stat.S_ISREG(status.st_mode):
+                    return b""
+                return os.read(descriptor, min(status.st_size, _MAX_NOTE_BYTES))
+            except OSError:  # on NFS, a file that was replaced meanwhile
+                return b""
+            finally:
+                os.close(descriptor)
+
+    def _file(self, rank: int) -> Path:
+        return self._path / f"{self._stem}.{rank}"
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = (
+                "it is a file" if isinstance(error, FileExistsError) else getattr(error, "strerror", error)
+            )
+            remedy = "Name a folder of your own that every rank can write to."
+            raise bad_input(f"the ranks cannot meet here: {reason}", str(self._path), remedy) from None
