@@ -5,6 +5,9 @@ add_library(transport STATIC
   engine.cpp executor.cpp link.cpp matching.cpp plan.cpp reduce.cpp shm.cpp system.cpp tcp.cpp watchdog.cpp
   ${rdma_sources})
 set_target_properties(transport PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+# These are small, and would each spend most of their time on the same headers.
+set_source_files_properties(${rdma_sources} PROPERTIES UNITY_GROUP rdma)
+set_target_properties(transport PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(transport PUBLIC ..)
 target_link_libraries(transport PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 railwright_options(transport)

@@ -2,7 +2,6 @@
 
 #if __has_include(<infiniband/verbs.h>)
 #include "transport/rdma/paths.hpp"
-#include "transport/rdma/queue_pair.hpp"
 
 namespace railwright::transport {
 namespace {

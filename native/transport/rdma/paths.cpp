@@ -7,8 +7,6 @@
 #include <cstring>
 #include <deque>
 
-#include "transport/rdma/queue_pair.hpp"
-
 namespace railwright::transport::rdma {
 namespace {
 
@@ -126,7 +124,7 @@ class RdmaOutlet final : public Path<Outlet> {
 
  private:
   bool take_news() {
-    if (pair_->meet()) {
+    if (pair_->meet(host_.unreachable[rail_])) {
       // The socket may well go where RDMA cannot, so an empty write tries the way first.
       ibv_send_wr trial = pair_->write_to(0, {}, std::nullopt);
       pair_->post(trial);
@@ -142,9 +140,7 @@ class RdmaOutlet final : public Path<Outlet> {
   void take(const ibv_wc& completion) {
     if (completion.status != IBV_WC_SUCCESS) {
       if (pair_->has_peer_gone()) throw Broken("closed by the peer");
-      throw std::runtime_error(std::string("the peer's port does not answer (") +
-                               verbs().wc_status_str(completion.status) +
-                               "); check RAILWRIGHT_DEVICES, RAILWRIGHT_GID_INDEX and the routes");
+      throw no_answer(verbs().wc_status_str(completion.status));
     }
     if (completion.opcode == IBV_WC_RDMA_WRITE) {
       if (std::exchange(has_worked_, true)) ++delivered;
@@ -178,7 +174,7 @@ class RdmaInlet final : public Path<Inlet> {
 
  private:
   bool take_news(Sink& sink) {
-    if (!is_halted_ && pair_->meet()) {
+    if (!is_halted_ && pair_->meet(host_.unreachable[rail_])) {
       pair_->introduce();
       return has_worked_ = true;
     }

@@ -3,6 +3,7 @@
 // header to the ring. The inlet returns space with an empty write, whose immediate counts frames.
 #pragma once
 
+#include "transport/rdma/queue_pair.hpp"
 #include "transport/rdma/registry.hpp"
 
 namespace railwright::transport::rdma {
@@ -15,6 +16,7 @@ struct Host {
   RdmaCounters counters;
   Registry registry{ports, counters};
   std::array<bool, kMaxRails> has_warned = {};
+  std::array<Unreachable, kMaxRails> unreachable;
 };
 
 // A path that cannot be made breaks on its first poll, so the link's other paths carry its share.

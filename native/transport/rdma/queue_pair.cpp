@@ -15,8 +15,15 @@ constexpr uint32_t kSendDepth = 2 * kMostFrames, kReceiveDepth = kMostFrames;
 // A packet is sent again after 4.096 us * 2^16, which is 0.27 s, and up to 7 times.
 constexpr uint8_t kAckTimeout = 16, kRetries = 7;
 constexpr uint32_t kNumberMask = 0xffffff;
+// The kernel takes a second to give up on an address, and the whole engine waits for it.
+constexpr Seconds kUnreachableFor{300};
 
 }  // namespace
+
+std::runtime_error no_answer(const std::string& evidence) {
+  return std::runtime_error("the peer's port does not answer (" + evidence +
+                            "); check RAILWRIGHT_DEVICES, RAILWRIGHT_GID_INDEX and the routes");
+}
 
 Ring::Ring(const Port& port) {
   madvise(memory.data(), memory.size(), MADV_DONTFORK);
@@ -78,10 +85,10 @@ size_t QueuePair::read(void* place, size_t bytes) {
   return 0;
 }
 
-bool QueuePair::meet() {
+bool QueuePair::meet(Unreachable& unreachable) {
   if (has_met()) return false;
   heard_bytes_ += read(reinterpret_cast<std::byte*>(&peer_) + heard_bytes_, sizeof peer_ - heard_bytes_);
-  if (has_met()) connect();
+  if (has_met()) connect(unreachable);
   return has_met();
 }
 
@@ -94,7 +101,7 @@ bool QueuePair::has_peer_gone() {
   }
 }
 
-void QueuePair::connect() {
+void QueuePair::connect(Unreachable& unreachable) {
   if (peer_.mtu < IBV_MTU_256 || peer_.mtu > IBV_MTU_4096 || peer_.is_ethernet > 1 ||
       (peer_.queue_pair | peer_.first_packet) > kNumberMask) {
     throw Malformed("a bad introduction");
@@ -119,8 +126,16 @@ void QueuePair::connect() {
     to.ah_attr.grh.hop_limit = 255;
     to.ah_attr.grh.traffic_class = port_.traffic_class;
   }
-  modify(to, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                 IBV_QP_MIN_RNR_TIMER);
+  const auto failed = unreachable.find(peer_.gid);
+  if (failed != unreachable.end() && Clock::now() - failed->second < kUnreachableFor)
+    throw Broken("no route");
+  try {
+    modify(to, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                   IBV_QP_MIN_RNR_TIMER);
+  } catch (const std::runtime_error& error) {
+    if (port_.is_ethernet()) unreachable[peer_.gid] = Clock::now();
+    throw no_answer(error.what());
+  }
   ibv_qp_attr from{};
   from.qp_state = IBV_QPS_RTS;
   from.timeout = kAckTimeout;

@@ -1,6 +1,8 @@
 // One end of a reliable connection, with its registered ring and the socket on which the ends meet.
 #pragma once
 
+#include <map>
+
 #include "transport/rdma/ports.hpp"
 
 namespace railwright::transport::rdma {
@@ -17,12 +19,19 @@ struct Ring {
   Owned<ibv_mr> region;
 };
 
+using Gid = std::array<uint8_t, 16>;
+// When a port last failed to find each address.
+using Unreachable = std::map<Gid, Time>;
+
+// `evidence` is what the device or the kernel said.
+std::runtime_error no_answer(const std::string& evidence);
+
 struct Introduction {
   uint64_t ring_address;
   uint32_t ring_key, queue_pair, first_packet;
   uint16_t lid;
   uint8_t mtu, is_ethernet;
-  std::array<uint8_t, 16> gid;
+  Gid gid;
 };
 
 // Everything here throws std::runtime_error when the device or the socket fails.
@@ -32,7 +41,7 @@ class QueuePair {
 
   void introduce();
   // Returns true once, when the peer has introduced itself and this end has connected to it.
-  bool meet();
+  bool meet(Unreachable& unreachable);
   bool has_met() const { return heard_bytes_ == sizeof peer_; }
   bool has_peer_gone();
 
@@ -51,7 +60,7 @@ class QueuePair {
   const Ring& ring() const { return ring_; }
 
  private:
-  void connect();
+  void connect(Unreachable& unreachable);
   void modify(ibv_qp_attr attributes, int mask);
   size_t read(void* place, size_t bytes);
 
