@@ -1,17 +1,16 @@
 """Where trials run: in this process, on this machine's cores, or on a Dask cluster."""
 
-import importlib
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import islice
-from types import ModuleType
 from typing import Any
 
 from railwright import progress
 from railwright.errors import InputError, bad_input, quoted
+from railwright.extras import extra
 from railwright.tuning.processes import can_fork, processes, usable_cores
 
 Point = dict[str, Any]
@@ -27,15 +26,6 @@ _CONNECT_S = 10
 
 class WorkersLost(RuntimeError):
     pass
-
-
-def extra(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise bad_input(
-            f"this needs {module}", remedy="Install railwright with its extra: pip install '.[tune]'"
-        ) from None
 
 
 def attempt(measure: Measure, shared: Any, point: Point) -> Answer:
@@ -88,7 +78,7 @@ def _local(workers: int | None) -> Iterator[Pool]:
 
 @contextmanager
 def _dask(address: str) -> Iterator[Pool]:
-    dask = extra("distributed")
+    dask = extra("distributed", "tune")
     logging.getLogger("distributed").setLevel(logging.ERROR)
     remedy = "Write it like tcp://host:8786."
     if not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address, re.ASCII):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from railwright.cluster.model import Cluster
 from railwright.cluster.units import plural
 from railwright.errors import bad_input, choose
+from railwright.extras import extra
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
 from railwright.fabric.qos import TRAINING, plan_qos
@@ -15,7 +16,6 @@ from railwright.tuning.congestion.knobs import ECN, keys_of, knobs_of, settings_
 from railwright.tuning.congestion.search import SAMPLERS, Bench, Plan, search
 from railwright.tuning.outcome import Tuning, claim, write_overlay
 from railwright.tuning.study import open_study
-from railwright.tuning.workers import extra
 
 _BATCH = 4
 
@@ -58,7 +58,7 @@ def tune_congestion(
     whole = _tunable(cluster)
     knobs = knobs_of(whole)
     baseline = settings_of(whole, knobs)
-    extra("optuna")
+    extra("optuna", "tune")
     path = claim(folder, "congestion.yaml", replace)
 
     if measure is None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from railwright.errors import SearchError
+from railwright.extras import extra
 from railwright.tuning.congestion.knobs import Knob, Settings, draw
 from railwright.tuning.study import Study
-from railwright.tuning.workers import Measure, extra
+from railwright.tuning.workers import Measure
 
 Run = dict[str, dict[str, Any]]
 """One setting on one seed: by pattern, its `time_us` and `counters`."""
@@ -129,7 +130,7 @@ def search(bench: Bench, knobs: tuple[Knob, ...], baseline: Settings, plan: Plan
 def _explore(
     bench: Bench, knobs: tuple[Knob, ...], reference: Run, plan: Plan, share: float
 ) -> list[tuple[Settings, Run]]:
-    optuna, tried, failures = extra("optuna"), list[tuple[Settings, Run]](), list[str]()
+    optuna, tried, failures = extra("optuna", "tune"), list[tuple[Settings, Run]](), list[str]()
     optimiser = _optimiser(optuna, plan)
     for done in range(0, plan.trials, bench.batch):
         asked = [optimiser.ask() for _ in range(min(bench.batch, plan.trials - done))]
@@ -160,7 +161,7 @@ def _optimiser(optuna: Any, plan: Plan) -> Any:
             if plan.sampler == "random":
                 return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
             if plan.sampler == "gp":
-                extra("scipy")
+                extra("scipy", "tune")
                 from railwright.tuning.congestion.gaussian import GaussianSampler
 
                 return optuna.create_study(sampler=GaussianSampler(seed))
