@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint setup torch clean
+.PHONY: demo test lint setup torch protocol clean
 
 demo: setup
 	$(BIN)/railwright plan examples/llama3-70b.yaml --out out/demo
@@ -33,6 +33,9 @@ torch: setup
 $(UV):
 	{ $(PYTHON) -m venv .uv && .uv/bin/python -m pip install --quiet uv; } || \
 		{ rm -rf .uv && $(PYTHON) -m pip install --quiet --target .uv uv; }
+
+protocol: setup
+	$(BIN)/python -m grpc_tools.protoc -I src --python_out=src --pyi_out=src src/railwright/watch/wire/watch.proto
 
 clean:
 	rm -rf .uv .venv build out

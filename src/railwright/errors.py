@@ -49,6 +49,10 @@ class CommunicationError(RuntimeError):
         self.cause, self.ranks = cause, ranks
 
 
+class ControllerError(RuntimeError):
+    """No controller answered, or it turned the caller away."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a simulation. `results` holds what there is so far."""
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -34,6 +34,9 @@ _MEANINGS = {
     "paused_us": r"rx_prio\d_pause_duration|rx_global_pause_duration",
     "storm_events": r"tx_pause_storm_error_events",
     "sent": r"tx_bytes_phy|port_xmit_data|PortXmitData|TX_OK",
+    "corrected": r"rx_corrected_bits_phy",
+    "congestion_notices": r"rp_cnp_handled|roce_rx_cnp_pkt_num",
+    "packets_sent": r"tx_packets_phy|port_xmit_packets|PortXmitPkts|mac_tx_total_pkt_num",
     **{f"sent_{p}": rf"tx_prio{p}_bytes" for p in range(8)},
     **{f"pauses_{p}": rf"[rt]x_prio{p}_pause" for p in range(8)},
     **{f"overflows_{p}": rf"rx_prio{p}_buf_discard" for p in range(8)},
@@ -42,8 +45,8 @@ NAMES = tuple(_MEANINGS)
 _LARGEST = 2**62
 
 
-@cache
-def _columns_of(name: str) -> tuple[int, ...]:
+@lru_cache(100_000)
+def columns_of(name: str) -> tuple[int, ...]:
     return tuple(i for i, names in enumerate(_MEANINGS.values()) if re.fullmatch(names, name))
 
 
@@ -82,7 +85,7 @@ class PortTable:
         """The port's fact, quoting the tool's own name for a column."""
         fact, column = self.facts[row], NAMES.index(name)
         own = max(
-            (n for n in fact.values if column in _columns_of(n)), key=fact.values.__getitem__, default=name
+            (n for n in fact.values if column in columns_of(n)), key=fact.values.__getitem__, default=name
         )
         at = fact.at._replace(text=f"{fact.port} {own}: {fact.values.get(own, 0)}")
         return PortCounters(at, fact.port, {})
@@ -102,7 +105,7 @@ def port_table(facts: Sequence[PortCounters]) -> PortTable:
         samples.sort(key=lambda fact: (fact.time_s or 0, sum(fact.values.values())))
         for sample, fact in [(1, samples[-1]), (0, samples[0])][: len(samples)]:
             for name, count in fact.values.items():
-                for column in _columns_of(name) if count else ():
+                for column in columns_of(name) if count else ():
                     values[row, column, sample] = max(values[row, column, sample], min(count, _LARGEST))
         first_s, last_s = samples[0].time_s, samples[-1].time_s
         timed_s = last_s - first_s if first_s is not None and last_s is not None else None

@@ -1,0 +1,46 @@
+"""Options that these commands share, and how a service runs and ends."""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from railwright.extras import extra
+
+DEFAULT_ADDRESS = "127.0.0.1:7460"
+
+Controllers = Annotated[
+    str,
+    typer.Option(
+        "--controller", metavar="HOST:PORT", envvar="RAILWRIGHT_CONTROLLER", help="Several, with commas."
+    ),
+]
+Tls = Annotated[
+    Path | None, typer.Option(metavar="DIR", envvar="RAILWRIGHT_TLS", help="A folder of certificates.")
+]
+
+
+def require_extra() -> None:
+    for module in ("grpc", "google.protobuf"):
+        extra(module, "watch")
+
+
+def serve(service: Coroutine[Any, Any, None]) -> None:
+    """Until SIGTERM or Ctrl-C, which are no failures."""
+    import asyncio
+    import logging
+    import signal
+    from contextlib import suppress
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("railwright").setLevel(logging.INFO)
+
+    async def run() -> None:
+        task = asyncio.create_task(service)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(run())

@@ -1,0 +1,60 @@
+"""`railwright controller`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import railwright
+from railwright.cli.common import AsJson, Overrides, working
+from railwright.cli.watch.common import DEFAULT_ADDRESS, Tls, require_extra, serve
+
+
+def controller(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Beyond loopback it needs --tls.")
+    ] = DEFAULT_ADDRESS,
+    state: Annotated[
+        Path, typer.Option(metavar="DIR", help="For its store and the alerts' evidence.")
+    ] = Path("railwright-state"),
+    etcd: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Elect a leader there. Several, with commas.")
+    ] = "",
+    tls: Tls = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Says which hosts and cables to expect.")
+    ] = None,
+    overrides: Overrides = None,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Turns actions on.")] = None,
+    web: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve the page and /metrics.")] = None,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="RAILWRIGHT_WEBHOOK", help="POST alerts there.")
+    ] = None,
+    otlp: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send jobs' spans there, by OTLP/HTTP.")
+    ] = None,
+    interval: Annotated[float, typer.Option(help="Seconds between two runs of the rules.")] = 1.0,
+    window: Annotated[float, typer.Option(help="Seconds of counters that the rules see.")] = 10.0,
+    lease: Annotated[float, typer.Option(help="Seconds after which a silent host is suspect.")] = 10.0,
+    hang: Annotated[float, typer.Option(help="Seconds after which a job that waits hangs.")] = 120.0,
+    as_json: AsJson = False,
+) -> None:
+    """Take the agents' reports, run the doctor's rules on them, and raise one alert for each cause."""
+    with working(as_json):
+        require_extra()
+        from railwright.watch.controller import Controller
+        from railwright.watch.options import ControllerOptions, Timing
+
+        options = ControllerOptions(
+            state=state,
+            listen=listen,
+            etcd=tuple(etcd.replace(",", " ").split()),
+            tls=tls,
+            cluster=railwright.load_cluster(cluster, overrides or []) if cluster else None,
+            policy=policy,
+            web=web,
+            webhook=webhook,
+            otlp=otlp,
+            timing=Timing(interval_s=interval, lease_s=lease, window_s=window, hang_s=hang),
+        )
+        serve(Controller(options).run())

@@ -1,0 +1,189 @@
+"""One term of one controller: it takes reports, runs the rules, keeps its state and answers operators."""
+
+import asyncio
+import json
+import logging
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from railwright.errors import bad_input, printable, quoted, suggest
+from railwright.files.plain import public_fields
+from railwright.watch.monitor.alerts import Alert, Change
+from railwright.watch.monitor.bundles import bundle_text, prune_bundles, save_bundle
+from railwright.watch.monitor.monitor import Monitor
+from railwright.watch.notices import Notices
+from railwright.watch.options import ControllerOptions
+from railwright.watch.plane.store import Store
+from railwright.watch.wire.watch_pb2 import Batch, Order, Orders
+
+Json = dict[str, Any]
+Verb = Callable[[Json], Awaitable[Json]]
+"""It raises InputError for bad arguments, and returns only once what it did is stored."""
+
+_log = logging.getLogger("railwright.watch")
+_ALERT = TypeAdapter(Alert)
+_ALERTS_A_WRITE = 20
+
+
+class Part:
+    """Something that a leader does besides watching. It is made anew for each term, from the stored state."""
+
+    async def tick(self, changes: Sequence[Change], now_s: float) -> None:
+        """The changes are stored already. It must not wait for anything but the store."""
+
+    def verbs(self) -> Mapping[str, Verb]:
+        return {}
+
+    def status(self) -> Json:
+        """More keys for `railwright status`."""
+        return {}
+
+    async def close(self) -> None:
+        """The term is over."""
+
+
+class Leader:
+    def __init__(
+        self, options: ControllerOptions, store: Store, term: int, stored: Mapping[str, bytes]
+    ) -> None:
+        self.options, self.store, self.term = options, store, term
+        self.monitor, self.notices = Monitor(options.timing), Notices()
+        self.parts: list[Part] = []
+        self.tick_s = 0.0
+        """How long the last tick took."""
+        self.reports = 0
+        self.alerts = [
+            _ALERT.validate_json(data) for key, data in stored.items() if key.startswith("alerts/")
+        ]
+        """The open ones that are stored, and so may be shown."""
+        now_s = time.monotonic()
+        self.monitor.alerts.restore(self.alerts, now_s)
+        if "hosts" in stored:
+            self.monitor.hosts.expect(json.loads(zlib.decompress(stored["hosts"])), now_s)
+
+    def take(self, batch: Batch) -> Orders:
+        """A malformed report raises ValueError."""
+        now_s, answer = time.monotonic(), Orders(term=self.term)
+        for report in batch.reports:
+            is_used, notice = self.monitor.take(report, now_s), self.notices.of(report.host)
+            is_stale = notice.digest != report.notice_digest
+            if is_stale or not is_used:
+                answer.orders.append(
+                    Order(host=report.host, resend=not is_used, notice=notice if is_stale else None)
+                )
+        self.reports += len(batch.reports)
+        return answer
+
+    async def run(self) -> None:
+        """Until it is deposed."""
+        due_s = time.monotonic()
+        while True:
+            await self.store.confirm()
+            now_s = time.monotonic()
+            await self.tick(now_s)
+            self.tick_s = time.monotonic() - now_s
+            # After a slow tick the reports get their turn, and the ticks that were missed are not made up.
+            interval_s = self.options.timing.interval_s
+            due_s = max(due_s + interval_s, time.monotonic() + interval_s / 2)
+            await asyncio.sleep(due_s - time.monotonic())
+
+    async def tick(self, now_s: float) -> None:
+        wall_s = time.time()
+        found = self.monitor.tick(now_s, wall_s)
+        bundles: dict[str, str] = {}
+        changes = [self._with_bundle(change, bundles, wall_s - now_s) for change in found]
+        if bundles:
+            await asyncio.to_thread(self._save, bundles)
+        await self._store(changes)
+        self.alerts = self.monitor.alerts.open
+        for change in changes:
+            alert = change.alert
+            _log.info("%s", printable(f"{change.kind} {alert.rule} at {alert.where}: {alert.summary}"))
+        for part in self.parts:
+            await part.tick(changes, now_s)
+
+    async def operate(self, verb: str, arguments: Json) -> Json:
+        verbs: dict[str, Verb] = {"status": self._status, "forget": self._forget}
+        for part in self.parts:
+            verbs |= part.verbs()
+        if verb not in verbs:
+            raise bad_input(f"the controller does not know {quoted(verb)}", remedy=suggest(verb, verbs))
+        return await verbs[verb](arguments)
+
+    def status(self) -> Json:
+        now_s, monitor = time.monotonic(), self.monitor
+        known = monitor.hosts.by_name.values()
+        described = [
+            (
+                host.is_switch,
+                {"name": host.name, "alive": host.is_alive, "silent_s": round(now_s - host.heard_s, 1)},
+            )
+            for host in known
+        ]
+        status = {
+            "term": self.term,
+            "is_simulated": monitor.is_simulated,
+            "hosts": [each for is_switch, each in described if not is_switch],
+            "switches": [each for is_switch, each in described if is_switch],
+            "alerts": [public_fields(alert) for alert in self.alerts],
+            "alerts_left_out": monitor.alerts.left_out,
+            "jobs": monitor.jobs.status(),
+        }
+        for part in self.parts:
+            status |= part.status()
+        return status
+
+    async def _status(self, _: Json) -> Json:
+        return self.status()
+
+    async def _forget(self, arguments: Json) -> Json:
+        hosts, names = self.monitor.hosts, arguments.get("hosts")
+        if not isinstance(names, list) or not names:
+            raise bad_input("name the hosts to forget")
+        if unknown := [name for name in names if not isinstance(name, str) or name not in hosts.by_name]:
+            raise bad_input(
+                f"there is no host {quoted(unknown[0])}", remedy=suggest(str(unknown[0]), hosts.by_name)
+            )
+        for name in set(names):
+            hosts.forget(name)
+        await self._store([])
+        return {"forgotten": names}
+
+    def _with_bundle(self, change: Change, bundles: dict[str, str], wall_ahead_s: float) -> Change:
+        """The first window shows how it began. It is replaced only when a deeper cause turns up."""
+        alert = change.alert
+        before = next((each.rule for each in self.alerts if each.id == alert.id), None)
+        if change.kind == "cleared" or before == alert.rule:
+            return change
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(alert.opened_at))
+        path = str(self.options.state.resolve() / "alerts" / f"{stamp}-{alert.id}.json")
+        alert = self.monitor.alerts.set_bundle(alert, path)
+        bundles[path] = bundle_text(alert, change.signs, self.monitor.hosts, wall_ahead_s)
+        return replace(change, alert=alert)
+
+    def _save(self, bundles: Mapping[str, str]) -> None:
+        folder = self.options.state.resolve() / "alerts"
+        try:
+            for path, text in bundles.items():
+                save_bundle(folder / path, text)
+            prune_bundles(folder, {alert.bundle for alert in self.alerts})
+        except (OSError, ValueError) as error:  # an alert without evidence is better than none
+            _log.warning("The evidence of an alert was not saved: %s", error)
+
+    async def _store(self, changes: Sequence[Change]) -> None:
+        hosts = self.monitor.hosts
+        if hosts.have_names_changed:
+            hosts.have_names_changed = False
+            await self.store.write({"hosts": zlib.compress(json.dumps(sorted(hosts.by_name)).encode())})
+        rest = iter(changes)
+        while some := list(islice(rest, _ALERTS_A_WRITE)):
+            await self.store.write(
+                {f"alerts/{c.alert.id}": _ALERT.dump_json(c.alert) for c in some if c.kind != "cleared"},
+                [f"alerts/{c.alert.id}" for c in some if c.kind == "cleared"],
+            )

@@ -1,0 +1,1 @@
+"""From reports to alerts. Nothing here waits, or reads a clock."""

@@ -1,0 +1,115 @@
+"""Runs the doctor's rules: those on counters at every tick, and the rest when facts change."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from railwright.cluster.units import plural
+from railwright.doctor.case import Case
+from railwright.doctor.diagnosis import RULES
+from railwright.doctor.ports import PortTable, port_table
+from railwright.doctor.rule import Hit, Rule
+from railwright.facts.base import Fact
+from railwright.facts.network import Optic, Port, PortCounters
+from railwright.files.hostlists import compress
+from railwright.watch.monitor.hosts import Host, Hosts
+from railwright.watch.monitor.signs import Layer, Sign, cable_at, live_rule
+
+_ON_COUNTERS = {
+    "network.link-flap": Layer.LINK,
+    "network.link-errors": Layer.ERRORS,
+    "network.pause-storm": Layer.PAUSES,
+    "network.loop": Layer.PAUSES,
+    "network.lossless-drops": Layer.PAUSES,
+    "network.retransmissions": Layer.RETRANSMISSION,
+}
+_ON_ALL_PORTS = {"network.port-down": Layer.LINK, "network.port-slow": Layer.LINK}
+_ON_ONE_HOST = {
+    "network.optics": Layer.OPTIC,
+    "network.fec": Layer.OPTIC,
+    **dict.fromkeys(("host.xid", "host.throttling", "host.accelerator-health"), Layer.HOST),
+    **dict.fromkeys(("host.scale-up-links", "host.pcie-link", "host.aer"), Layer.HOST),
+}
+# However much is wrong, a tick takes a bounded time.
+_MOST_HITS, _MOST_HOSTS_A_TICK = 200, 1000
+# Beyond this, hosts that fall silent together share a cause, such as a relay, a switch or the power.
+_FEW_SILENT = 3
+
+SILENT = live_rule("host.silent", "A host's lease has lapsed", 90, ("hang", "slow", "resends", "retries"))
+_NO_PORTS = port_table([])
+
+
+class Checks:
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self._of_host: dict[str, list[Sign]] = {}
+        self._of_ports: list[Sign] = []
+        self._down: list[Port] = []
+
+    def signs(self, table: PortTable, lapsed: list[Host]) -> list[Sign]:
+        hosts = self._hosts
+        for name in list(islice(hosts.changed, _MOST_HOSTS_A_TICK)):
+            del hosts.changed[name]
+            host = hosts.by_name.get(name)
+            self._of_host.pop(name, None)
+            if host and (found := self._run(_ON_ONE_HOST, host.all_facts())):
+                self._of_host[name] = found
+        if hosts.have_ports_changed:
+            hosts.have_ports_changed = False
+            ports = [
+                fact for host in hosts.by_name.values() for fact in host.all_facts() if isinstance(fact, Port)
+            ]
+            self._down = [port for port in ports if port.state == "down"]
+            self._of_ports = self._run(_ON_ALL_PORTS, ports)
+        lasting = [*self._of_ports, *(sign for signs in self._of_host.values() for sign in signs)]
+        # What a silent host said last may no longer be so.
+        silent = {host.name for host in lapsed}
+        return [
+            *(sign for sign in lasting if sign.hit.facts[0].host not in silent),
+            *self._run(_ON_COUNTERS, self._down, table),
+            *_silences([host.name for host in lapsed]),
+        ]
+
+    def _run(
+        self, layers: Mapping[str, Layer], facts: Iterable[Fact], table: PortTable = _NO_PORTS
+    ) -> list[Sign]:
+        case = Case(facts, set())
+        case.ports, case.peers = table, self._hosts.peers
+        signs = []
+        for name, layer in layers.items():
+            hits = (hit for hit in RULES[name].check(case) if isinstance(hit, Hit) and hit.severity != "info")
+            signs += [self.sign_of(RULES[name], hit, layer) for hit in islice(hits, _MOST_HITS)]
+        return signs
+
+    def sign_of(self, rule: Rule, hit: Hit, layer: Layer) -> Sign:
+        fact = hit.facts[0]
+        port = (
+            fact.name
+            if isinstance(fact, Port)
+            else fact.port
+            if isinstance(fact, PortCounters | Optic)
+            else ""
+        )
+        own = "/".join(filter(None, (fact.host, port or hit.subject)))
+        if not port:
+            return Sign(rule, replace(hit, places=hit.places or (own,)), layer, own, (fact.host,))
+        cable, ends = cable_at((fact.host, port), self._hosts.peers)
+        if rule.shows:  # wherever it shows, it is one symptom
+            return Sign(rule, replace(hit, places=(own,)), layer, rule.name, (fact.host,), ends[:1])
+        if layer >= Layer.PAUSES and not hit.places:  # the fault of this end, not of the cable
+            return Sign(rule, replace(hit, places=(own,)), layer, cable, (fact.host,), ends)
+        return Sign(rule, replace(hit, places=(cable,)), layer, cable, tuple(host for host, _ in ends), ends)
+
+
+def _silences(names: list[str]) -> Iterator[Sign]:
+    fix = "See whether the host is up, and its agent. `railwright forget` drops a host that is gone for good."
+    if len(names) > _FEW_SILENT:
+        summary = (
+            f"{plural(len(names), 'host')} have stopped reporting. They may share a relay, a switch or power."
+        )
+        hit = Hit([], "", summary, fix, "error", places=(compress(names),))
+        yield Sign(SILENT, hit, Layer.HOST, "silent hosts", tuple(names))
+        return
+    for name in names:
+        hit = Hit([], "", "It has stopped reporting.", fix, "error", places=(name,))
+        yield Sign(SILENT, hit, Layer.HOST, name, (name,))

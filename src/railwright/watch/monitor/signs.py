@@ -1,0 +1,54 @@
+"""A sign is one rule that applies at one place, now. Alerts are made of signs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+from railwright.doctor.rule import Hit, Need, Rule, Symptom
+from railwright.watch.monitor.hosts import End
+
+
+class Layer(IntEnum):
+    """Trouble spreads from each to those after it."""
+
+    HOST = 0
+    OPTIC = 1
+    LINK = 2
+    ERRORS = 3
+    PAUSES = 4
+    RETRANSMISSION = 5
+    COLLECTIVE = 6
+    STEP = 7
+
+
+@dataclass(frozen=True)
+class Sign:
+    rule: Rule
+    hit: Hit
+    layer: Layer
+    subject: str
+    """The cable, device, host or job. Signs with one subject make one alert."""
+    hosts: tuple[str, ...]
+    """The hosts and switches at fault; or for a symptom, those that suffer."""
+    ends: tuple[End, ...] = ()
+    """Ports whose counters are its evidence."""
+    job: str = ""
+
+    @property
+    def symptom(self) -> Symptom | None:
+        return self.hit.shows or self.rule.shows
+
+
+def live_rule(
+    name: str, title: str, weight: int, explains: tuple[Symptom, ...] = (), shows: Symptom | None = None
+) -> Rule:
+    """For what only history or a lease can show, and so no rule of the doctor's."""
+    return Rule(
+        name, title, "", Need("a controller", lambda _: True), "", weight, explains, shows, lambda _: ()
+    )
+
+
+def cable_at(end: End, peers: Mapping[End, End]) -> tuple[str, tuple[End, ...]]:
+    """Its name, as the doctor gives it, and its known ends."""
+    ends = (end, peers[end]) if end in peers else (end,)
+    return " ↔ ".join(sorted("/".join(filter(None, each)) for each in ends)), ends

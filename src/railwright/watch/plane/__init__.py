@@ -1,0 +1,1 @@
+"""The control plane: gRPC, its limits and certificates, relays, and the stores."""

@@ -1,0 +1,1 @@
+"""Ways to see a controller: a page, metrics and a webhook."""

@@ -1,0 +1,1 @@
+"""What agents, relays, controllers and operators say to each other."""
