@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import railwright
-from railwright.cli import deploy, doctor, files, planning, simulate, tune, workloads
+from railwright.cli import bench, deploy, doctor, files, planning, simulate, tune, workloads
 from railwright.cli.common import print_json
 from railwright.cli.tune import calibrate, sweep
 from railwright.errors import Problem
@@ -52,6 +52,7 @@ for command in (
     simulate.app.command()(command)
 app.add_typer(simulate.app, name="simulate")
 app.add_typer(tune.app, name="tune")
+app.add_typer(bench.app, name="bench")
 
 
 def _print_version(asked: bool) -> None:

@@ -26,7 +26,9 @@ def bandwidths(facts: Iterable[Fact]) -> Iterator[tuple[str, float, Fact]]:
         if isinstance(fact, Benchmark):
             for row in fact.rows:
                 if row.size_bytes >= 16 * _LEAST_BYTES and row.algbw_gbs > 0:
-                    key = f"{fact.collectives[0]}, {fact.ranks or '?'} ranks, {row.size_bytes} B"
+                    key = (
+                        f"{fact.collectives[0]}, {fact.ranks or '?'} ranks{fact.setting}, {row.size_bytes} B"
+                    )
                     yield key, row.algbw_gbs, quoted_row(fact, row)
         elif isinstance(fact, Perftest):
             for cells in fact.rows:

@@ -9,12 +9,12 @@ from typing import TypeVar
 from railwright.cluster.model import Cluster
 from railwright.deploy.deployment import Deployment
 from railwright.doctor.ports import PortTable, port_table
-from railwright.doctor.waits import Waits
+from railwright.doctor.waits import Waits, joined
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import Fabric
 from railwright.facts.base import Event, Fact, Incomplete, Version
 from railwright.facts.host import HostValue
-from railwright.facts.job import FlightRecord, Rank, RankTable, Setting
+from railwright.facts.job import ON_HOST_MEMORY, FlightRecord, Rank, RankTable, Setting
 from railwright.facts.network import Neighbour, Port, PortCounters
 
 F = TypeVar("F", bound=Fact)
@@ -143,7 +143,8 @@ class Case:
 
     @cached_property
     def waits(self) -> Waits:
-        return Waits({record.rank: record for record in self.of(FlightRecord) if record.rank is not None})
+        records = grouped(self.of(FlightRecord), lambda record: record.rank)
+        return Waits({rank: joined(same) for rank, same in records.items() if rank is not None})
 
     @cached_property
     def ports(self) -> PortTable:
@@ -166,16 +167,19 @@ class Case:
     @cached_property
     def _rank_homes(self) -> dict[int, Rank]:
         # A process has a rank in each of its communicators; the one in the largest is the job's.
-        joined = self.events("communicator")
-        most = max((integer(event["ranks"]) or 0 for event in joined), default=0)
-        lesser = {event.at for event in joined if integer(event["ranks"]) != most}
+        members = self.events("communicator")
+        most = max((integer(event["ranks"]) or 0 for event in members), default=0)
+        lesser = {event.at for event in members if integer(event["ranks"]) != most}
         ranks = [*(rank for table in self.of(RankTable) for rank in table.ranks), *self.of(Rank)]
+        ranks.sort(key=lambda rank: rank.model != ON_HOST_MEMORY)  # a place at an accelerator says more
         return {rank.rank: rank for rank in ranks if rank.at not in lesser}
 
     def locate(self, rank: int) -> str:
         """Such as `node1, GPU 3, through node1/nic3:p0 to leaf3:p2`, as far as it is known."""
         words, home, fabric = [], self._rank_homes.get(rank), self.fabric
         if home and home.host:
+            if home.model == ON_HOST_MEMORY:
+                return home.host
             words += [home.host, f"device {home.device}"]
         if fabric and 0 <= rank < fabric.ranks:
             nodes = fabric.nodes

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from heapq import merge
 
 from railwright.evidence.text import pattern
 from railwright.facts.job import Call, FlightRecord
@@ -74,7 +75,7 @@ class Waits:
             for rank, call in sorted(calls.items()):
                 kinds[
                     f"{call.operation} of {call.shape}"
-                    if call.operation in _EVEN and call.shape
+                    if (call.is_railwright or call.operation in _EVEN) and call.shape
                     else call.operation
                 ].append(rank)
             if len(kinds) > 1:
@@ -117,9 +118,25 @@ class Waits:
             finished = set(self.members.get(call.group, ())).difference(ranks, late)
             # The root of a broadcast or a reduce can finish while a slow link holds up the rest.
             is_rooted = call.operation in ("broadcast", "reduce")
-            if not call.is_p2p and not late and finished and not (is_rooted and len(ranks) > len(finished)):
+            if call.is_p2p or call.is_railwright:
+                continue
+            if not late and finished and not (is_rooted and len(ranks) > len(finished)):
                 found += ranks
         return sorted(found)
+
+
+def joined(records: Sequence[FlightRecord]) -> FlightRecord:
+    """A rank's last dump from PyTorch and its last from railwright, since a job may use both."""
+    *others, last = {any(call.is_railwright for call in each.calls): each for each in records}.values()
+    for other in others:
+        last = replace(
+            last,
+            groups={**other.groups, **last.groups},
+            titles={**other.titles, **last.titles},
+            calls=tuple(merge(other.calls, last.calls, key=lambda call: call.created_ns)),
+            is_whole=other.is_whole and last.is_whole,
+        )
+    return last
 
 
 def cycle(awaited: Mapping[Call, tuple[Sequence[int], Sequence[int]]]) -> list[Call]:

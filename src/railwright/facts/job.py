@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from railwright.facts.base import Fact
 
+ON_HOST_MEMORY = "railwright on host memory"
+"""Stands for the model of the accelerator, where a rank used none."""
+
 
 @dataclass(frozen=True, slots=True)
 class Setting(Fact):
@@ -44,7 +47,7 @@ class Measurement:
 
 @dataclass(frozen=True, slots=True)
 class Benchmark(Fact):
-    """One run of nccl-tests or hccl_test."""
+    """One run of nccl-tests, hccl_test or `railwright bench`."""
 
     collectives: tuple[str, ...]
     """Several if the output does not tell them apart."""
@@ -54,6 +57,15 @@ class Benchmark(Fact):
     rows: tuple[Measurement, ...]
     avg_busbw_gbs: float | None = None
     library_version: str = ""
+    on_host_memory: bool = False
+    """It is of `railwright bench`, which alone tells the next two. No GPU took part."""
+    transport: str = ""
+    algorithm: str = ""
+
+    @property
+    def setting(self) -> str:
+        """What keeps it from being compared with a run on accelerators, or over another transport."""
+        return f", host memory over {self.transport or '?'}" if self.on_host_memory else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +101,8 @@ class Call:
     is_p2p: bool
     created_ns: int
     caller: str = ""
+    is_railwright: bool = False
+    """It ran on no GPU, and a collective's shape must be the same on every rank."""
 
 
 @dataclass(frozen=True, slots=True)

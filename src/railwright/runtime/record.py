@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from railwright.runtime.group import Group
 
 FORMAT, VERSION = "railwright-flight-record", 1
+_OPENING = f'{{\n "format": "{FORMAT}"'
 
 _open: list["Group"] = []
 _closed: deque[dict[str, Any]] = deque(maxlen=64)
@@ -105,7 +106,7 @@ def save_record(folder: str | os.PathLike[str]) -> Path:
         host = groups[0]["host"] if groups else socket.gethostname()
         path = Path(folder) / f"railwright-rank{rank}.json"
         record = {"format": FORMAT, "version": VERSION, "rank": rank, "host": host, "groups": groups}
-        write_text(path, json.dumps(record, indent=1), own_mark=FORMAT)
+        write_text(path, json.dumps(record, indent=1), own_mark=_OPENING)
     return path
 
 
@@ -115,7 +116,9 @@ def _of_group(group: "Group") -> dict[str, Any]:
     found = None if group.is_closed and not group.has_failed else group.engine.failure()
     error = explain(found, roster, group.settings.timeout_s, {}) if found else None
     return {
+        "id": roster.cards[0].unix_name[-8:],  # every `connect` names its group "0"
         "name": group.name,
+        "is_closed": group.is_closed,
         "rank": roster.own.job_rank,
         "host": roster.own.hostname,
         "ranks": ranks,

@@ -13,6 +13,7 @@ from railwright.doctor.rules import (  # noqa: F401
     pairwise,
     pcie,
     qos,
+    runtime,
     settings,
     speed,
     startup,

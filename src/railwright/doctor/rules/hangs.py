@@ -10,6 +10,7 @@ from railwright.doctor.waits import cycle
 from railwright.evidence.text import pattern
 from railwright.facts.base import Event, Fact
 from railwright.facts.job import Call, FlightRecord
+from railwright.facts.runtime import RuntimeGroup
 
 _RECORDER = "https://docs.pytorch.org/tutorials/unstable/flight_recorder_tutorial.html"
 _DUMPS = Need(
@@ -21,6 +22,7 @@ _NOT_NETWORK = (
     "Find what that process is doing instead: loading data, holding the GIL, taking another branch, "
     "or dead. This is not a network fault."
 )
+_CUT_OR_STOPPED = "Look for a link that is down, a firewall, and a process that was stopped for a while."
 _RECORD = (
     "rerun with TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, "
     "and give the dumps to the doctor"
@@ -351,16 +353,19 @@ def transport(case: Case) -> Iterator[Hit | Unchecked]:
             f"{who} {'in ' if late else ''}{_call(case, call)}. No rank is missing or differs, "
             "which points to the transport."
         )
-        yield Hit(
-            _records(case, ranks),
-            "",
-            summary,
-            fix,
-            "error",
-            "railwright collect, on each host",
-            places=(f"process group {call.group}",),
-        )
-    if waits.records and not waits.blocked and not waits.mismatch:
+        # railwright's runtime asks its peers before it gives up, and may know better.
+        causes = {group.cause for group in case.of(RuntimeGroup) if group.group == call.group}
+        if causes <= {"", "silent", "stalled"}:
+            yield Hit(
+                _records(case, ranks),
+                "",
+                summary,
+                _CUT_OR_STOPPED if call.is_railwright else fix,
+                "error",
+                "railwright collect, on each host",
+                places=(f"process group {call.group}",),
+            )
+    if "pytorch-flight-recorder" in case.formats and waits.records and not (waits.blocked or waits.mismatch):
         yield Unchecked(
             "no dump has an unfinished call; dumps from after a timeout look like that, "
             "so take them during the hang"

@@ -23,7 +23,7 @@ def _pair_tests(case: Case) -> list[dict[Pair, tuple[float, Fact]]]:
             row = max(run.rows, key=lambda row: (row.size_bytes, row.algbw_gbs))
             results.append(
                 (
-                    (run.collectives[0], run.ranks, row.size_bytes),
+                    (run.collectives[0], run.ranks, row.size_bytes, run.setting),
                     run.hosts,
                     row.busbw_gbs or 0,
                     quoted_row(run, row),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median
 
-from railwright.cluster.loading import load_cluster
+from railwright.cluster.loading import load_cluster, with_keys
 from railwright.cluster.model import Cluster
 from railwright.cluster.units import format_size, format_speed, plural
 from railwright.collectives.schedule import COLLECTIVES, bus_factor, collective_named
@@ -14,6 +14,7 @@ from railwright.doctor.baselines import bandwidths, quoted_row
 from railwright.doctor.case import Case, integer
 from railwright.doctor.rule import Hit, Need, Unchecked, rule
 from railwright.errors import InputError
+from railwright.evidence.host_runs import host_memory_keys, host_memory_lack
 from railwright.fabric.build import build_fabric
 from railwright.facts.base import Fact
 from railwright.facts.job import Benchmark, Measurement, Perftest
@@ -90,6 +91,7 @@ def below_prediction(case: Case) -> Iterator[Hit | Unchecked]:
     The best large size is held against the prediction for `--cluster` or `--node`: below 75% is a warning,
     and below 60% an error. The average over a sweep is never judged. Without either option the node is
     guessed from the GPU's name, and a run across nodes is then only a suspect, since its NICs are not known.
+    A run of `railwright bench` is held only against a cluster file of CPU nodes with `transport: tcp`.
     """
     forced = case.setting("NCCL_ALGO")
     algorithm = (
@@ -106,6 +108,9 @@ def below_prediction(case: Case) -> Iterator[Hit | Unchecked]:
         return cluster, _expected(cluster, names, size_bytes, shape.algorithm, case.seed)
 
     for run in case.of(Benchmark):
+        if run.on_host_memory:
+            yield from _on_host_memory(case, run)
+            continue
         preset = next((p for name, p in _PRESETS.items() if name in run.model and "NVL" not in run.model), "")
         names, large = (
             tuple(n for n in run.collectives if n in COLLECTIVES),
@@ -138,6 +143,36 @@ def below_prediction(case: Case) -> Iterator[Hit | Unchecked]:
             )
             continue
         yield from _judged(case, run, row, cluster, expected)
+
+
+def _on_host_memory(case: Case, run: Benchmark) -> Iterator[Hit | Unchecked]:
+    """The model knows the links, but not how fast these hosts copy, so a slow run is never an error."""
+    large = [row for row in run.rows if row.size_bytes >= LARGE_BYTES and row.time_us > 0]
+    cluster = case.cluster if case.knows_fabric else None
+    lack = host_memory_lack(run, cluster) or ("" if large else "a size of 32 MiB or more")
+    if lack or not cluster:
+        if not any(key in (case.baseline or {}) for key, _, _ in bandwidths([run])):
+            yield Unchecked(f"{run.at.file} is railwright on host memory, and needs --baseline, or {lack}")
+        return
+    row = max(large, key=lambda row: row.size_bytes / row.time_us)
+    try:
+        part = with_keys(cluster, host_memory_keys(run, cluster))
+        expected = simulate_collective(build_fabric(part), run.collectives[0], row.size_bytes, seed=case.seed)
+    except InputError as error:
+        yield Unchecked(f"{run.at.file} does not fit the cluster: {error}")
+        return
+    share = expected.results[0].time_us / row.time_us
+    summary = (
+        f"railwright's {run.collectives[0]} on host memory reaches {row.busbw_gbs:.3g} GB/s at "
+        f"{format_size(row.size_bytes)}, {share:.0%} of what the links of {plural(part.nodes, 'node')} allow."
+    )
+    facts, places = [quoted_row(run, row)], _places(run)
+    if share >= SLOW_SHARE:
+        yield Hit(facts, "", f"Normal: {summary}", "Nothing to fix.", "info", places=places)
+    else:
+        fix = "If a core of each rank is fully busy, the hosts are the limit. If not, look for a slow link."
+        settle = "top, during the run; then give the doctor the records of RAILWRIGHT_RECORD_DIR"
+        yield Hit(facts, "", summary, fix, "warning", settle, "host", places)
 
 
 def _judged(
@@ -210,9 +245,11 @@ def wrong_results(case: Case) -> Iterator[Hit]:
                 f"{run.collectives[0]} gave wrong results at {plural(len(wrong), 'size')}.",
                 "Unset NCCL_PROTO if it is set, and do not train on these nodes until they pass.",
             )
-            yield Hit(
-                [quoted_row(run, wrong[0])], "", summary, fix, "error", "dcgmi diag -r 3", places=_places(run)
-            )
+            settle = "dcgmi diag -r 3"
+            if run.on_host_memory:
+                fix = "Look for memory and NIC errors on these hosts. With none, railwright has a bug."
+                settle = "the same run on each host alone"
+            yield Hit([quoted_row(run, wrong[0])], "", summary, fix, "error", settle, places=_places(run))
 
 
 @rule(

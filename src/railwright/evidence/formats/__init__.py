@@ -15,6 +15,7 @@ from railwright.evidence.formats import (  # noqa: F401
     pci,
     pytorch,
     rdma,
+    runtime,
     switch_config,
     switch_state,
     system,

@@ -1,4 +1,4 @@
-"""nccl-tests, hccl_test and perftest, and tables of pairwise results."""
+"""nccl-tests and `railwright bench`, hccl_test and perftest, and tables of pairwise results."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -47,8 +47,11 @@ def nccl_tests(text: Text) -> Iterator[Fact]:
 
 def _nccl_run(text: Text, start: int, end: int) -> Iterator[Fact]:
     body = text.body[start:end]
+    on_host = bool(pattern(r"# .*railwright +on +host +memory").search(body))
     ranks = {
-        int(m[1]): Rank(text.at(start + m.start(), m[2]), int(m[1]), int(m[3]), m[5].strip(), m[4])
+        int(m[1]): Rank(
+            text.at(start + m.start(), m[2]), int(m[1]), None if on_host else int(m[3]), m[5].strip(), m[4]
+        )
         for m in pattern(_RANK).finditer(body)
     }
     yield from ranks.values()
@@ -76,7 +79,8 @@ def _nccl_run(text: Text, start: int, end: int) -> Iterator[Fact]:
         word(r"CCL version (\d+\.\d+\.\d+)", body),
     )
     at = text.at(start + cells[-1].start())
-    yield Benchmark(at, collectives, count, hosts, model, tuple(rows), average, version)
+    how = [word(rf"# .*{key}: +([\w+-]+)", body) if on_host else "" for key in ("Transport", "Algorithm")]
+    yield Benchmark(at, collectives, count, hosts, model, tuple(rows), average, version, on_host, *how)
 
 
 def _fitting(factor: float, operation: str | None, root: str | None, ranks: int) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class Folder:
                 return self._file(rank).unlink(missing_ok=True)
             descriptor, draft = tempfile.mkstemp(dir=self._path, prefix=f".{self._stem}")
             try:
-                with open(descriptor, "wb") as file:
+                with os.fdopen(descriptor, "wb") as file:
                     file.write(note)
                 Path(draft).replace(self._file(rank))
             finally:

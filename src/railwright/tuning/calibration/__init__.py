@@ -32,11 +32,11 @@ def calibrate(
     scheduler: str | None = None,
     replace: bool = False,
 ) -> Tuning:
-    """Fit to the nccl-tests, hccl_test and perftest output in `paths`, and write `folder`/calibrated.yaml.
+    """Fit to the benchmarks' output in `paths`, and write `folder`/calibrated.yaml.
 
     Every third size is left out of the fit. The overlay holds the fit only if it predicts those better.
     """
-    curves, left_out = curves_of(cluster, read_evidence(cluster, paths))
+    curves, left_out = curves_of(cluster, read_evidence(cluster, paths, takes_host_runs=True))
     if not curves:
         remedy = "Give the output of nccl-tests, hccl_test or ib_write_bw from this cluster."
         raise nothing_usable("there is no run to fit to", remedy, left_out)
@@ -82,6 +82,10 @@ def calibrate(
     notes = [*warnings_of(constants, found, after), *notes]
     if keys and len({curve.collective for curve in curves} - {""}) == 1:
         notes.append("With one collective, the constants also take up the model's error for it. Add another.")
+    if keys and any(curve.name.startswith("railwright") for curve in curves):
+        notes.append(
+            "The fit is to railwright over TCP, so it takes up the hosts' own limits, and is not MPI's."
+        )
     write_overlay(overlay, answer, keys)
     return tuning_of(
         answer, overlay, curves, (before_us, after_us), keys, constants_table(constants, found), notes, on

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from railwright.cluster.model import Cluster
@@ -47,9 +47,11 @@ class Evidence:
     runs: list[Run]
     perftests: list[Perftest]
     left_out: list[Problem]
+    host_runs: list[Benchmark] = field(default_factory=list)
+    """Of `railwright bench`. They say nothing of a GPU library."""
 
 
-def read_evidence(cluster: Cluster, paths: Paths) -> Evidence:
+def read_evidence(cluster: Cluster, paths: Paths, *, takes_host_runs: bool = False) -> Evidence:
     files = parse(*([paths] if isinstance(paths, str | os.PathLike) else paths))
     found = Evidence([], [], [])
     beside: dict[PurePath, list[Setting]] = {}
@@ -63,7 +65,14 @@ def read_evidence(cluster: Cluster, paths: Paths) -> Evidence:
         found.perftests.extend(fact for fact in file.facts if isinstance(fact, Perftest))
         for benchmark, env, ranks in _in_context(file, beside.get(PurePath(file.name).parent, [])):
             try:
-                found.runs.append(_run(cluster, benchmark, env, ranks))
+                if not benchmark.on_host_memory:
+                    found.runs.append(_run(cluster, benchmark, env, ranks))
+                elif takes_host_runs:
+                    found.host_runs.append(benchmark)
+                else:
+                    raise Unusable(
+                        "it is railwright on host memory, and says nothing of the cluster's library"
+                    )
             except Unusable as reason:
                 found.left_out.append(Problem(str(reason), file.name))
     return found

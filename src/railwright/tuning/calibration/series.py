@@ -10,13 +10,15 @@ from railwright.cluster.model import Cluster
 from railwright.cluster.units import format_speed, plural
 from railwright.engines.wire import payload_efficiency
 from railwright.errors import InputError, Problem
+from railwright.evidence.host_runs import host_memory_keys, host_memory_lack
 from railwright.fabric.build import build_fabric
 from railwright.fabric.graph import LinkKind
-from railwright.facts.job import Perftest
+from railwright.facts.job import Benchmark, Perftest
 from railwright.libraries.sweep import simulate_collective
 from railwright.tuning.calibration.runs import Evidence, Run, Unusable
 
 _STREAMING_BYTES = 64 << 10  # below it perftest measures the message rate
+_HOST_STREAMING_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,13 @@ class Curve:
 def curves_of(cluster: Cluster, evidence: Evidence) -> tuple[list[Curve], list[Problem]]:
     left_out = list(evidence.left_out)
     alike: dict[str, list[Curve]] = {}
-    sources: list[Run | Perftest] = [*evidence.runs, *evidence.perftests]
+    sources: list[Run | Perftest | Benchmark] = [*evidence.runs, *evidence.perftests, *evidence.host_runs]
     for source in sources:
         try:
-            curve = _of_run(cluster, source) if isinstance(source, Run) else _of_perftest(cluster, source)
+            if isinstance(source, Benchmark):
+                curve = _of_host_run(cluster, source)
+            else:
+                curve = _of_run(cluster, source) if isinstance(source, Run) else _of_perftest(cluster, source)
             if (key := f"{curve.collective} {curve.keys}") not in alike:
                 predicted_us(cluster, curve, {}, 0)
             alike.setdefault(key, []).append(curve)
@@ -88,6 +93,24 @@ def _of_run(cluster: Cluster, run: Run) -> Curve:
         keys,
         tuple(run.times_us),
         tuple(run.times_us.values()),
+    )
+
+
+def _of_host_run(cluster: Cluster, run: Benchmark) -> Curve:
+    if lack := host_memory_lack(run, cluster):
+        raise Unusable(f"it is railwright on host memory, and needs {lack}")
+    if any(row.wrong for row in run.rows):
+        raise Unusable("it gave wrong values")
+    # Smaller calls time Python and the kernel's TCP, which no constant of the hardware stands for.
+    rows = [row for row in run.rows if row.size_bytes >= _HOST_STREAMING_BYTES and row.time_us > 0]
+    if not rows:
+        raise Unusable("it is railwright on host memory, and has no size of 1 MiB or more")
+    return Curve(
+        f"railwright's {run.collectives[0]}, {plural(len(run.hosts), 'node')}",
+        run.collectives[0],
+        host_memory_keys(run, cluster),
+        tuple(row.size_bytes for row in rows),
+        tuple(row.time_us for row in rows),
     )
 
 
