@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from railwright.report.page import write_report
     from railwright.report.tuning import write_tuning
     from railwright.report.workloads.trace import write_training_trace
-    from railwright.runtime.communicator import connect
+    from railwright.runtime.communicator import Communicator, Handle, connect
     from railwright.tuning.calibration import calibrate
     from railwright.tuning.congestion import tune_congestion
     from railwright.tuning.fabric import tune_fabric
@@ -95,7 +95,7 @@ _HOMES = {
     "report.page": ["write_report"],
     "report.tuning": ["write_tuning"],
     "report.workloads.trace": ["write_training_trace"],
-    "runtime.communicator": ["connect"],
+    "runtime.communicator": ["Communicator", "Handle", "connect"],
     "tuning.calibration": ["calibrate"],
     "tuning.congestion": ["tune_congestion"],
     "tuning.fabric": ["tune_fabric"],
@@ -113,6 +113,8 @@ _HOMES = {
 __all__ = [
     "PIPELINED",
     "CommunicationError",
+    "Communicator",
+    "Handle",
     "InputError",
     "Interrupted",
     "Layout",

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from railwright.doctor.ports import PortTable
-from railwright.doctor.rule import Hit, Rule
+from railwright.doctor.rule import Hit, Rule, Symptom
 from railwright.facts.network import Optic
 from railwright.watch.monitor.hosts import Hosts
 from railwright.watch.monitor.series import Rows
 from railwright.watch.monitor.signs import live_rule
 
-_EXPLAINS = ("retries", "slow", "resends")
+_EXPLAINS: tuple[Symptom, ...] = ("retries", "slow", "resends")
 WORSENING_FEC = live_rule("network.fec-worsening", "A link corrects ever more errors", 60, _EXPLAINS)
 FADING_OPTIC = live_rule("network.optic-fading", "An optic receives less light than it did", 62, _EXPLAINS)
 
