@@ -112,7 +112,7 @@ else:
     try:
         dist.recv(torch.ones(3), 0, group=flat)
     except RuntimeError as error:
-        print(error.cause)
+        print(error.ranks)
 """
 
 
@@ -125,6 +125,6 @@ def test_torch_imports_without_the_transport_and_a_program_may_end_without_destr
         timeout=120,
     )
     assert (done.returncode, done.stderr) == (0, "")
-    refusal, cause = done.stdout.splitlines()
+    refusal, blamed = done.stdout.splitlines()
     assert "the backend railwright cannot be loaded" in refusal
-    assert cause == "dead"
+    assert blamed == "(0,)"

@@ -4,6 +4,7 @@ A lane is a railwright group with one rank from each sub-cluster. Every sub-clus
 any other, so the smallest sets the pace, and there is a lane for each of its ranks.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -19,7 +20,7 @@ from railwright.runtime.pytorch.native import native_group
 from railwright.runtime.record import PathCounters
 
 _LOOK_INTERVAL = timedelta(seconds=0.1)
-_INQUIRY_S = 1.0
+_INQUIRY_S = 2.0
 
 
 class Bridge:
@@ -78,16 +79,13 @@ class Bridge:
     def _dead_rank(self, error: CommunicationError) -> CommunicationError | None:
         """Wait a moment for a message from each suspect. If one is gone, all ranks then hear its name."""
         suspects = set(error.ranks) if error.cause in ("native", "dead") else set()
-        try:
-            asked = [
+        for rank, job_rank in enumerate(self.members.job_ranks):
+            if job_rank in suspects and rank != self.members.rank:
                 self.everyone.start.receive(torch.empty(0), rank, tag=MAX_TAG)
-                for rank, job_rank in enumerate(self.members.job_ranks)
-                if job_rank in suspects and rank != self.members.rank
-            ]
-            if asked:
-                asked[0].wait(_INQUIRY_S)  # a failure ends all of them
-        except (CommunicationError, TimeoutError):
-            pass
+        # Without a suspect it waits too: a lane's abort can outrun the news of what caused it.
+        deadline = time.monotonic() + _INQUIRY_S
+        while not (self._group.is_closed or self._group.engine.failure()) and time.monotonic() < deadline:
+            time.sleep(0.005)
         found = self._group.error() if self._group.engine.failure() else None
         return found if found and found.cause == "dead" else None
 

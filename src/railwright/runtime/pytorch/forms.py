@@ -86,7 +86,12 @@ def all_gather_list(calls: Any, outputs: list[Array], tensor: Array) -> Begun:
     _check_list(calls, outputs, tensor, "all_gather")
     rows = tensor.new_empty((calls.size, max(output.numel() for output in outputs)))
     part = calls.all_gather(_padded(tensor, rows.shape[1]), rows)
-    return Begun([part], lambda: [_fill(output, row) for output, row in zip(outputs, rows, strict=True)])
+
+    def finish() -> None:
+        for output, row in zip(outputs, rows, strict=True):
+            _fill(output, row)
+
+    return Begun([part], finish)
 
 
 def reduce_scatter(calls: Any, output: Array, tensor: Array, op: Any) -> Begun:
