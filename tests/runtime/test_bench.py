@@ -131,6 +131,16 @@ def test_under_a_launcher_rank_0_alone_prints():
     assert (said["ranks"], said["wrong"], [row["root"] for row in said["results"]]) == (3, 0, [0, 1, 2])
 
 
+def test_a_wrong_result_is_exit_1_and_a_finding(tmp_path, monkeypatch):
+    # Only this process, which is rank 0, takes other data.
+    monkeypatch.setattr(measuring, "_pattern", lambda *arguments: Pattern(*arguments[:3], seed=99))
+    done = CliRunner().invoke(app, ["bench", "all_reduce", "-e", "4K"])
+    assert (done.exit_code, "FAILED" in done.output) == (1, True)
+    (tmp_path / "run.txt").write_text(done.output)
+    (finding,) = rw.diagnose(tmp_path).findings
+    assert (finding.rule, "NCCL" in finding.fix) == ("speed.wrong-results", False)
+
+
 def test_a_rank_that_never_comes_is_exit_1(tmp_path, monkeypatch):
     for name, value in {"RANK": "0", "WORLD_SIZE": "2", "RAILWRIGHT_STORE": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
