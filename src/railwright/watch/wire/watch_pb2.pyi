@@ -100,7 +100,7 @@ class Rank(_message.Message):
     def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ..., state: _Optional[_Union[Rank.State, str]] = ..., steps: _Optional[int] = ..., waiting_s: _Optional[float] = ..., stalled_s: _Optional[float] = ..., finished_steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., flight_record: _Optional[bytes] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("number", "start_ns", "duration_s", "communication_s", "communicated_bytes", "collectives", "spans")
+    __slots__ = ("number", "start_ns", "duration_s", "communication_s", "communicated_bytes", "collectives", "spans", "merged")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     START_NS_FIELD_NUMBER: _ClassVar[int]
     DURATION_S_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +108,7 @@ class Step(_message.Message):
     COMMUNICATED_BYTES_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVES_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
+    MERGED_FIELD_NUMBER: _ClassVar[int]
     number: int
     start_ns: int
     duration_s: float
@@ -115,7 +116,8 @@ class Step(_message.Message):
     communicated_bytes: int
     collectives: int
     spans: _containers.RepeatedCompositeFieldContainer[Span]
-    def __init__(self, number: _Optional[int] = ..., start_ns: _Optional[int] = ..., duration_s: _Optional[float] = ..., communication_s: _Optional[float] = ..., communicated_bytes: _Optional[int] = ..., collectives: _Optional[int] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+    merged: int
+    def __init__(self, number: _Optional[int] = ..., start_ns: _Optional[int] = ..., duration_s: _Optional[float] = ..., communication_s: _Optional[float] = ..., communicated_bytes: _Optional[int] = ..., collectives: _Optional[int] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., merged: _Optional[int] = ...) -> None: ...
 
 class Span(_message.Message):
     __slots__ = ("name", "start_ns", "duration_s", "size_bytes", "is_collective")
