@@ -209,6 +209,7 @@ void Engine::close() {
       const Turn turn(*this);
       if (executor_.has_jobs()) executor_.abort();
       has_failed = executor_.failure().has_value();
+      executor_.each_link([](Link& link) { link.say_goodbye(); });
     }
     is_stopping_ = true;
     call_thread();

@@ -261,10 +261,20 @@ void Executor::complete(Ticket ticket, uint64_t offset, uint64_t bytes) {
   }
 }
 
+// A few messages are enough to tell whether a slow path has time for one more segment.
+uint64_t Executor::waiting_bytes(const Peer& peer) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < std::min<size_t>(peer.sendable.size(), 8); ++i) {
+    const auto [job, index] = peer.sendable[i];
+    bytes += job->plan->tasks[index].bytes - job->tasks[index].issued_bytes;
+  }
+  return bytes;
+}
+
 bool Executor::feed(Peer& peer) {
   bool has_sent = false;
   for (uint64_t bytes = 0; !peer.sendable.empty() && bytes < kSliceBytes;) {
-    const std::optional<size_t> room = peer.link.room();
+    const std::optional<size_t> room = peer.link.room(waiting_bytes(peer));
     if (!room) break;
     const Ticket ticket = peer.sendable.front();
     Progress& progress = ticket.job->tasks[ticket.task];

@@ -103,6 +103,7 @@ class Executor final : private Link::Owner {
   void grant(Ticket ticket);
   void apply(Ticket ticket, const Header& header, const std::byte* payload);
   void complete(Ticket ticket, uint64_t offset, uint64_t bytes);
+  static uint64_t waiting_bytes(const Peer& peer);
   bool feed(Peer& peer);
   bool send_segment(Peer& peer, Ticket ticket, size_t most_bytes);
   void ask(Ticket ticket);

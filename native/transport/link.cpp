@@ -35,15 +35,31 @@ size_t Link::cap_bytes(const Way& way) const {
   return size_t(std::min(bytes, double(settings_.most_in_flight_bytes)));
 }
 
-Link::Way* Link::least_loaded(size_t length, bool heeds_cap) {
-  const bool only_standby =
-      std::ranges::all_of(ways_, [](const auto& way) { return way->is_standby || !way->outlet->is_open(); });
+size_t Link::segment_bytes(const Way& way) const { return std::max(kLeastSegmentBytes, cap_bytes(way) / 4); }
+
+bool Link::may_use(const Way& way) const {
+  const auto is_spare = [](const auto& each) { return each->is_standby || !each->outlet->is_open(); };
+  return !way.is_standby || std::ranges::all_of(ways_, is_spare);
+}
+
+// A path whose next segment would end after this would hold the message up. One path at least ends sooner.
+double Link::latest_end_s(uint64_t waiting_bytes) const {
+  double bytes = double(waiting_bytes), bytes_per_s = 0, soonest_s = Seconds::max().count();
+  for (const auto& way : ways_) {
+    if (way->bytes_per_s == 0 || !may_use(*way)) continue;
+    bytes += double(way->flying_bytes);
+    bytes_per_s += way->bytes_per_s;
+    soonest_s = std::min(soonest_s, way->end_s(kLeastSegmentBytes));
+  }
+  return bytes_per_s > 0 ? std::max(bytes / bytes_per_s, soonest_s) : 0;
+}
+
+Link::Way* Link::least_loaded(size_t length, const auto& is_fit) {
   Way* best = nullptr;
   double least = 0;
   for (const auto& way : ways_) {
-    if (way->is_standby && !only_standby) continue;
     const double load = settings_.has_several_paths ? double(way->flying_bytes) / double(cap_bytes(*way)) : 0;
-    if ((heeds_cap && load >= 1) || (best && load >= least)) continue;
+    if ((best && load >= least) || !may_use(*way) || !is_fit(*way, load)) continue;
     if (const auto room = way->outlet->room(); room && *room >= length) {
       best = way.get();
       least = load;
@@ -52,12 +68,15 @@ Link::Way* Link::least_loaded(size_t length, bool heeds_cap) {
   return best;
 }
 
-std::optional<size_t> Link::room() {
-  chosen_ = backlog_.empty() ? least_loaded(kGrainBytes, true) : nullptr;
+std::optional<size_t> Link::room(uint64_t waiting_bytes) {
+  if (!backlog_.empty()) return std::nullopt;
+  const double latest_s = settings_.has_several_paths ? latest_end_s(waiting_bytes) : 0;
+  chosen_ = least_loaded(kGrainBytes, [&](const Way& way, double load) {
+    return load < 1 && way.end_s(kLeastSegmentBytes) <= latest_s;
+  });
   if (!chosen_) return std::nullopt;
   size_t bytes = *chosen_->outlet->room();
-  if (settings_.has_several_paths)
-    bytes = std::min(bytes, std::max(kLeastSegmentBytes, cap_bytes(*chosen_) / 4));
+  if (settings_.has_several_paths) bytes = std::min(bytes, segment_bytes(*chosen_));
   return bytes / kGrainBytes * kGrainBytes;
 }
 
@@ -98,7 +117,8 @@ bool Link::send_backlog() {
   const size_t before = backlog_.size();
   while (!backlog_.empty()) {
     const Header& header = backlog_.front().header;
-    Way* way = least_loaded(header.length, header.kind == Kind::kData);
+    Way* way = least_loaded(header.length,
+                            [&](const Way&, double load) { return header.kind != Kind::kData || load < 1; });
     if (!way) break;
     put(*way, std::move(backlog_.front()), nullptr);
     backlog_.pop_front();
@@ -117,7 +137,9 @@ void Link::retire(Way& way) {
       way.least_delay = std::min(way.least_delay, delay);
       // By Little's law. Small frames would measure the latency and not the rate.
       const double bytes_per_s = double(frame.bytes_ahead) / delay.count();
-      if (frame.header.length >= kLeastSegmentBytes) way.bytes_per_s += (bytes_per_s - way.bytes_per_s) / 8;
+      if (frame.header.length >= kLeastSegmentBytes) {
+        way.bytes_per_s += (bytes_per_s - way.bytes_per_s) / (way.bytes_per_s > 0 ? 8 : 1);
+      }
     }
     way.flying_bytes -= frame.header.length;
     if (frame.ticket.job) owner_.release(frame.ticket, frame.header);
@@ -130,7 +152,9 @@ void Link::give_up(size_t index) {
   ways_.erase(ways_.begin() + ptrdiff_t(index));
   retire(*way);
   way->outlet.reset();
+  if (has_left_) return lose(now_);
   way->counters->is_up = false;
+
   // Without acknowledgements nobody knows what has arrived, so the link cannot be mended.
   if (!settings_.has_several_paths) return lose(now_);
   ++way->counters->breaks;
@@ -206,6 +230,7 @@ void Link::deliver(const Header& header, const std::byte* payload) {
       if (door.lane == header.lost_lane && &door != reading_) door.inlet->fence();
     }
   }
+  has_left_ |= header.kind == Kind::kGoodbye;
   owner_.deliver(*this, header, payload);
 }
 
@@ -220,6 +245,10 @@ void Link::let_go() {
       frame = {{.kind = Kind::kRefund, .number = frame.header.number}, nullptr, {}, {}};
     }
   }
+}
+
+void Link::say_goodbye() {
+  if (settings_.has_several_paths && !ways_.empty()) tell({.kind = Kind::kGoodbye});
 }
 
 void Link::hang_up() {

@@ -57,8 +57,8 @@ class Link final : private Sink {
   void attach(int lane, std::unique_ptr<Outlet> outlet, bool is_standby);
   void attach(int lane, std::unique_ptr<Inlet> inlet);
 
-  // The longest segment that `send` takes now, if it takes one.
-  std::optional<size_t> room();
+  // The longest segment that `send` takes now, if it takes one, when this much is waiting to be sent.
+  std::optional<size_t> room(uint64_t waiting_bytes);
   void send(Header header, const std::byte* payload, Ticket ticket, const Window* window);
   // Any other frame. It is copied, and waits here if it must.
   void tell(Header header, Bytes payload = {});
@@ -70,6 +70,7 @@ class Link final : private Sink {
   void give_up_stalled_paths(Time now);
   // Nothing more will be read from the buffers of any job.
   void let_go();
+  void say_goodbye();
   void hang_up();
   void arm();
   void disarm();
@@ -107,6 +108,11 @@ class Link final : private Sink {
     double bytes_per_s = 0;
     Seconds least_delay = Seconds::max();
     Time last_moved = {};
+
+    // When it would be done if it took one more segment; or at once, if its rate is not known.
+    double end_s(size_t more_bytes) const {
+      return bytes_per_s > 0 ? double(flying_bytes + more_bytes) / bytes_per_s : 0;
+    }
   };
 
   struct Door {
@@ -121,7 +127,10 @@ class Link final : private Sink {
   bool has_seen(uint64_t number) const { return number < next_expected_ || seen_ahead_.contains(number); }
 
   size_t cap_bytes(const Way& way) const;
-  Way* least_loaded(size_t length, bool heeds_cap);
+  size_t segment_bytes(const Way& way) const;
+  bool may_use(const Way& way) const;
+  double latest_end_s(uint64_t waiting_bytes) const;
+  Way* least_loaded(size_t length, const auto& is_fit);
   void put(Way& way, Frame frame, const Window* window);
   bool send_backlog();
   void retire(Way& way);
@@ -139,7 +148,7 @@ class Link final : private Sink {
   std::set<uint64_t> seen_ahead_;
   Time now_ = Clock::now(), last_heard_ = {};
   std::optional<Time> lost_at_;
-  bool has_had_inlet_ = false;
+  bool has_had_inlet_ = false, has_left_ = false;
 };
 
 }  // namespace railwright::transport

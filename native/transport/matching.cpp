@@ -96,6 +96,8 @@ void Executor::deliver(Link& link, const Header& header, const std::byte* payloa
       sender.begun = header.sequence;
       sender.suspicion = read_failure(header, payload);
       return;
+    case Kind::kGoodbye:
+      return;
     case Kind::kAbort:
       throw read_failure(header, payload);
   }

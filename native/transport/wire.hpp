@@ -34,13 +34,14 @@ struct Signature {
 };
 
 enum class Kind : uint8_t {
-  kData,    // a segment of a message, at `offset`
-  kGrant,   // the message may be sent up to `offset`; the payload, if any, is a Window
-  kAsk,     // the message, which is `offset` bytes long, needs a grant
-  kRefund,  // `offset` bytes of the allowance are free again
-  kProbe,   // the sender has waited long in this call, and wants a status
-  kStatus,  // the sender has begun `sequence` collectives; the payload is the Failure that it suspects
-  kAbort,   // the payload is the Failure that ended the group
+  kData,     // a segment of a message, at `offset`
+  kGrant,    // the message may be sent up to `offset`; the payload, if any, is a Window
+  kAsk,      // the message, which is `offset` bytes long, needs a grant
+  kRefund,   // `offset` bytes of the allowance are free again
+  kProbe,    // the sender has waited long in this call, and wants a status
+  kStatus,   // the sender has begun `sequence` collectives; the payload is the Failure that it suspects
+  kGoodbye,  // the sender is about to close its paths, which is then no fault of theirs
+  kAbort,    // the payload is the Failure that ended the group
 };
 
 enum Flag : uint8_t {

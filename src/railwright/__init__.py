@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from railwright.workloads.startup import simulate_startup
     from railwright.workloads.storage import simulate_storage
     from railwright.workloads.training.simulate import simulate_training
+    from railwright.runtime.bench import bench_collective
 
 __version__ = "0.1.0"
 
@@ -95,6 +96,7 @@ _HOMES = {
     "report.page": ["write_report"],
     "report.tuning": ["write_tuning"],
     "report.workloads.trace": ["write_training_trace"],
+    "runtime.bench": ["bench_collective"],
     "runtime.communicator": ["Communicator", "Handle", "connect"],
     "tuning.calibration": ["calibrate"],
     "tuning.congestion": ["tune_congestion"],
@@ -111,6 +113,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "bench_collective",
     "PIPELINED",
     "CommunicationError",
     "Communicator",

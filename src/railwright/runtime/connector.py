@@ -74,8 +74,9 @@ class Connector:
         for listener in self._listeners:
             self._listen(listener)
         await self._closing.wait()
-        for source in (self._engine.news_fd(), *self._listeners):
-            self._loop.remove_reader(source)
+        self._loop.remove_reader(self._engine.news_fd())
+        for listener in self._listeners:
+            self._loop.remove_reader(listener)
         while self._tasks:
             for task in self._tasks:
                 task.cancel()

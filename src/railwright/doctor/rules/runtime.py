@@ -39,10 +39,8 @@ class _Rail:
 
     @property
     def breaks(self) -> int:
-        """A peer that closes ends each path once, one after another, and that is no fault."""
-        ended = [path for path in self.paths if path.breaks and not path.is_up]
-        closings = [path for path in ended if self.has_peer_left or not path.resent_segments]
-        return sum(path.breaks for path in self.paths) - len(closings)
+        """A peer that exits without closing the group ends every path once, and that is no fault."""
+        return sum(max(0, path.breaks - 1) if self.has_peer_left else path.breaks for path in self.paths)
 
     @property
     def name(self) -> str:
