@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!railwright/watch/wire/watch.proto\x12\x10railwright.watch\"2\n\x05\x42\x61tch\x12)\n\x07reports\x18\x01 \x03(\x0b\x32\x18.railwright.watch.Report\"\xee\x02\n\x06Report\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x13\n\x06layout\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x0c\x12\x0e\n\x06totals\x18\x05 \x01(\x0c\x12\x32\n\x05\x66\x61\x63ts\x18\x06 \x03(\x0b\x32#.railwright.watch.Report.FactsEntry\x12%\n\x05ranks\x18\x07 \x03(\x0b\x32\x16.railwright.watch.Rank\x12\x15\n\rnotice_digest\x18\x08 \x01(\x06\x12\x36\n\x07\x61nswers\x18\t \x03(\x0b\x32%.railwright.watch.Report.AnswersEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a.\n\x0c\x41nswersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\t\n\x07_layout\"`\n\x06Layout\x12\r\n\x05ports\x18\x01 \x03(\t\x12\x0f\n\x07port_of\x18\x02 \x03(\r\x12\r\n\x05names\x18\x03 \x03(\t\x12\x11\n\tis_switch\x18\x04 \x01(\x08\x12\x14\n\x0cis_simulated\x18\x05 \x01(\x08\"\xac\x02\n\x04Rank\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\r\x12+\n\x05state\x18\x04 \x01(\x0e\x32\x1c.railwright.watch.Rank.State\x12\r\n\x05steps\x18\x05 \x01(\x04\x12\x11\n\twaiting_s\x18\x06 \x01(\x01\x12\x11\n\tstalled_s\x18\x07 \x01(\x01\x12.\n\x0e\x66inished_steps\x18\x08 \x03(\x0b\x32\x16.railwright.watch.Step\x12\x15\n\rflight_record\x18\t \x01(\x0c\x12\x0b\n\x03pid\x18\n \x01(\r\"E\n\x05State\x12\x0b\n\x07RUNNING\x10\x00\x12\n\n\x06SILENT\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\x08\n\x04\x44\x45\x41\x44\x10\x03\x12\x0c\n\x08\x46INISHED\x10\x04\"\xbd\x01\n\x04Step\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08start_ns\x18\x02 \x01(\x06\x12\x12\n\nduration_s\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ommunication_s\x18\x04 \x01(\x01\x12\x1a\n\x12\x63ommunicated_bytes\x18\x05 \x01(\x04\x12\x13\n\x0b\x63ollectives\x18\x06 \x01(\r\x12%\n\x05spans\x18\x07 \x03(\x0b\x32\x16.railwright.watch.Span\x12\x0e\n\x06merged\x18\x08 \x01(\r\"e\n\x04Span\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08start_ns\x18\x02 \x01(\x06\x12\x12\n\nduration_s\x18\x03 \x01(\x01\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x15\n\ris_collective\x18\x05 \x01(\x08\"?\n\x06Orders\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12\'\n\x06orders\x18\x02 \x03(\x0b\x32\x17.railwright.watch.Order\"_\n\x05Order\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06resend\x18\x02 \x01(\x08\x12-\n\x06notice\x18\x03 \x01(\x0b\x32\x18.railwright.watch.NoticeH\x00\x88\x01\x01\x42\t\n\x07_notice\"}\n\x06Notice\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x06\x12\x34\n\x06topics\x18\x02 \x03(\x0b\x32$.railwright.watch.Notice.TopicsEntry\x1a-\n\x0bTopicsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"*\n\x07Request\x12\x0c\n\x04verb\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\x0c\"\x17\n\x05Reply\x12\x0e\n\x06result\x18\x01 \x01(\x0c\x32\x87\x01\n\x05Watch\x12?\n\x06Stream\x12\x17.railwright.watch.Batch\x1a\x18.railwright.watch.Orders(\x01\x30\x01\x12=\n\x07Operate\x12\x19.railwright.watch.Request\x1a\x17.railwright.watch.Replyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!railwright/watch/wire/watch.proto\x12\x10railwright.watch\"F\n\x05\x42\x61tch\x12)\n\x07reports\x18\x01 \x03(\x0b\x32\x18.railwright.watch.Report\x12\x12\n\nis_relayed\x18\x02 \x01(\x08\"2\n\x0bPackedBatch\x12\x0f\n\x07reports\x18\x01 \x03(\x0c\x12\x12\n\nis_relayed\x18\x02 \x01(\x08\"\xee\x02\n\x06Report\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12\x13\n\x06layout\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x0c\x12\x0e\n\x06totals\x18\x05 \x01(\x0c\x12\x32\n\x05\x66\x61\x63ts\x18\x06 \x03(\x0b\x32#.railwright.watch.Report.FactsEntry\x12%\n\x05ranks\x18\x07 \x03(\x0b\x32\x16.railwright.watch.Rank\x12\x15\n\rnotice_digest\x18\x08 \x01(\x06\x12\x36\n\x07\x61nswers\x18\t \x03(\x0b\x32%.railwright.watch.Report.AnswersEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a.\n\x0c\x41nswersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\t\n\x07_layout\"`\n\x06Layout\x12\r\n\x05ports\x18\x01 \x03(\t\x12\x0f\n\x07port_of\x18\x02 \x03(\r\x12\r\n\x05names\x18\x03 \x03(\t\x12\x11\n\tis_switch\x18\x04 \x01(\x08\x12\x14\n\x0cis_simulated\x18\x05 \x01(\x08\"\xac\x02\n\x04Rank\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\r\x12+\n\x05state\x18\x04 \x01(\x0e\x32\x1c.railwright.watch.Rank.State\x12\r\n\x05steps\x18\x05 \x01(\x04\x12\x11\n\twaiting_s\x18\x06 \x01(\x01\x12\x11\n\tstalled_s\x18\x07 \x01(\x01\x12.\n\x0e\x66inished_steps\x18\x08 \x03(\x0b\x32\x16.railwright.watch.Step\x12\x15\n\rflight_record\x18\t \x01(\x0c\x12\x0b\n\x03pid\x18\n \x01(\r\"E\n\x05State\x12\x0b\n\x07RUNNING\x10\x00\x12\n\n\x06SILENT\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\x08\n\x04\x44\x45\x41\x44\x10\x03\x12\x0c\n\x08\x46INISHED\x10\x04\"\xbd\x01\n\x04Step\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08start_ns\x18\x02 \x01(\x06\x12\x12\n\nduration_s\x18\x03 \x01(\x01\x12\x17\n\x0f\x63ommunication_s\x18\x04 \x01(\x01\x12\x1a\n\x12\x63ommunicated_bytes\x18\x05 \x01(\x04\x12\x13\n\x0b\x63ollectives\x18\x06 \x01(\r\x12%\n\x05spans\x18\x07 \x03(\x0b\x32\x16.railwright.watch.Span\x12\x0e\n\x06merged\x18\x08 \x01(\r\"e\n\x04Span\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08start_ns\x18\x02 \x01(\x06\x12\x12\n\nduration_s\x18\x03 \x01(\x01\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x15\n\ris_collective\x18\x05 \x01(\x08\"P\n\x06Orders\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12\'\n\x06orders\x18\x02 \x03(\x0b\x32\x17.railwright.watch.Order\x12\x0f\n\x07lineage\x18\x03 \x01(\x06\"p\n\x05Order\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06resend\x18\x02 \x01(\x08\x12-\n\x06notice\x18\x03 \x01(\x0b\x32\x18.railwright.watch.NoticeH\x00\x88\x01\x01\x12\x0f\n\x07refusal\x18\x04 \x01(\tB\t\n\x07_notice\"}\n\x06Notice\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x06\x12\x34\n\x06topics\x18\x02 \x03(\x0b\x32$.railwright.watch.Notice.TopicsEntry\x1a-\n\x0bTopicsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"*\n\x07Request\x12\x0c\n\x04verb\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\x0c\"\x17\n\x05Reply\x12\x0e\n\x06result\x18\x01 \x01(\x0c\x32\x87\x01\n\x05Watch\x12?\n\x06Stream\x12\x17.railwright.watch.Batch\x1a\x18.railwright.watch.Orders(\x01\x30\x01\x12=\n\x07Operate\x12\x19.railwright.watch.Request\x1a\x17.railwright.watch.Replyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,35 +38,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTICE_TOPICSENTRY']._loaded_options = None
   _globals['_NOTICE_TOPICSENTRY']._serialized_options = b'8\001'
   _globals['_BATCH']._serialized_start=55
-  _globals['_BATCH']._serialized_end=105
-  _globals['_REPORT']._serialized_start=108
-  _globals['_REPORT']._serialized_end=474
-  _globals['_REPORT_FACTSENTRY']._serialized_start=371
-  _globals['_REPORT_FACTSENTRY']._serialized_end=415
-  _globals['_REPORT_ANSWERSENTRY']._serialized_start=417
-  _globals['_REPORT_ANSWERSENTRY']._serialized_end=463
-  _globals['_LAYOUT']._serialized_start=476
-  _globals['_LAYOUT']._serialized_end=572
-  _globals['_RANK']._serialized_start=575
-  _globals['_RANK']._serialized_end=875
-  _globals['_RANK_STATE']._serialized_start=806
-  _globals['_RANK_STATE']._serialized_end=875
-  _globals['_STEP']._serialized_start=878
-  _globals['_STEP']._serialized_end=1067
-  _globals['_SPAN']._serialized_start=1069
-  _globals['_SPAN']._serialized_end=1170
-  _globals['_ORDERS']._serialized_start=1172
-  _globals['_ORDERS']._serialized_end=1235
-  _globals['_ORDER']._serialized_start=1237
-  _globals['_ORDER']._serialized_end=1332
-  _globals['_NOTICE']._serialized_start=1334
-  _globals['_NOTICE']._serialized_end=1459
-  _globals['_NOTICE_TOPICSENTRY']._serialized_start=1414
-  _globals['_NOTICE_TOPICSENTRY']._serialized_end=1459
-  _globals['_REQUEST']._serialized_start=1461
-  _globals['_REQUEST']._serialized_end=1503
-  _globals['_REPLY']._serialized_start=1505
-  _globals['_REPLY']._serialized_end=1528
-  _globals['_WATCH']._serialized_start=1531
-  _globals['_WATCH']._serialized_end=1666
+  _globals['_BATCH']._serialized_end=125
+  _globals['_PACKEDBATCH']._serialized_start=127
+  _globals['_PACKEDBATCH']._serialized_end=177
+  _globals['_REPORT']._serialized_start=180
+  _globals['_REPORT']._serialized_end=546
+  _globals['_REPORT_FACTSENTRY']._serialized_start=443
+  _globals['_REPORT_FACTSENTRY']._serialized_end=487
+  _globals['_REPORT_ANSWERSENTRY']._serialized_start=489
+  _globals['_REPORT_ANSWERSENTRY']._serialized_end=535
+  _globals['_LAYOUT']._serialized_start=548
+  _globals['_LAYOUT']._serialized_end=644
+  _globals['_RANK']._serialized_start=647
+  _globals['_RANK']._serialized_end=947
+  _globals['_RANK_STATE']._serialized_start=878
+  _globals['_RANK_STATE']._serialized_end=947
+  _globals['_STEP']._serialized_start=950
+  _globals['_STEP']._serialized_end=1139
+  _globals['_SPAN']._serialized_start=1141
+  _globals['_SPAN']._serialized_end=1242
+  _globals['_ORDERS']._serialized_start=1244
+  _globals['_ORDERS']._serialized_end=1324
+  _globals['_ORDER']._serialized_start=1326
+  _globals['_ORDER']._serialized_end=1438
+  _globals['_NOTICE']._serialized_start=1440
+  _globals['_NOTICE']._serialized_end=1565
+  _globals['_NOTICE_TOPICSENTRY']._serialized_start=1520
+  _globals['_NOTICE_TOPICSENTRY']._serialized_end=1565
+  _globals['_REQUEST']._serialized_start=1567
+  _globals['_REQUEST']._serialized_end=1609
+  _globals['_REPLY']._serialized_start=1611
+  _globals['_REPLY']._serialized_end=1634
+  _globals['_WATCH']._serialized_start=1637
+  _globals['_WATCH']._serialized_end=1772
 # @@protoc_insertion_point(module_scope)

@@ -8,10 +8,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ("reports",)
+    __slots__ = ("reports", "is_relayed")
     REPORTS_FIELD_NUMBER: _ClassVar[int]
+    IS_RELAYED_FIELD_NUMBER: _ClassVar[int]
     reports: _containers.RepeatedCompositeFieldContainer[Report]
-    def __init__(self, reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ...) -> None: ...
+    is_relayed: bool
+    def __init__(self, reports: _Optional[_Iterable[_Union[Report, _Mapping]]] = ..., is_relayed: _Optional[bool] = ...) -> None: ...
+
+class PackedBatch(_message.Message):
+    __slots__ = ("reports", "is_relayed")
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    IS_RELAYED_FIELD_NUMBER: _ClassVar[int]
+    reports: _containers.RepeatedScalarFieldContainer[bytes]
+    is_relayed: bool
+    def __init__(self, reports: _Optional[_Iterable[bytes]] = ..., is_relayed: _Optional[bool] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("host", "epoch", "layout", "changed", "totals", "facts", "ranks", "notice_digest", "answers")
@@ -134,22 +144,26 @@ class Span(_message.Message):
     def __init__(self, name: _Optional[str] = ..., start_ns: _Optional[int] = ..., duration_s: _Optional[float] = ..., size_bytes: _Optional[int] = ..., is_collective: _Optional[bool] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("term", "orders")
+    __slots__ = ("term", "orders", "lineage")
     TERM_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_FIELD_NUMBER: _ClassVar[int]
     term: int
     orders: _containers.RepeatedCompositeFieldContainer[Order]
-    def __init__(self, term: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ...) -> None: ...
+    lineage: int
+    def __init__(self, term: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., lineage: _Optional[int] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("host", "resend", "notice")
+    __slots__ = ("host", "resend", "notice", "refusal")
     HOST_FIELD_NUMBER: _ClassVar[int]
     RESEND_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
     host: str
     resend: bool
     notice: Notice
-    def __init__(self, host: _Optional[str] = ..., resend: _Optional[bool] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ...) -> None: ...
+    refusal: str
+    def __init__(self, host: _Optional[str] = ..., resend: _Optional[bool] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class Notice(_message.Message):
     __slots__ = ("digest", "topics")
