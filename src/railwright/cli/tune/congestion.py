@@ -1,13 +1,18 @@
 """tune congestion."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import railwright as rw
 from railwright.cli.common import AsJson, ClusterFile, Force, Overrides, Seed
 from railwright.cli.tune.common import Out, Scheduler, Workers, finish
+from railwright.cli.watch.common import Tls, require_extra
+from railwright.errors import bad_input
+
+if TYPE_CHECKING:
+    from railwright.tuning.congestion.live import LiveCluster
 
 
 def congestion(
@@ -26,6 +31,14 @@ def congestion(
         typer.Option(metavar="COMMAND", help="Run this for each trial, in place of the simulator."),
     ] = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one run of that command.")] = 600,
+    # Never from the environment, since it changes the NICs of a running cluster.
+    controller: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Try each setting on this live cluster.")
+    ] = None,
+    observe: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For one live trial.", show_default="10")
+    ] = None,
+    tls: Tls = None,
     out: Out = Path("out/congestion"),
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -34,7 +47,7 @@ def congestion(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search ECN thresholds and DCQCN's knobs, in the simulator or on real hardware."""
+    """Search ECN thresholds and DCQCN's knobs, in the simulator, on real hardware or live."""
     finish(
         lambda: rw.tune_congestion(
             rw.load_cluster(file, overrides or ()),
@@ -46,6 +59,7 @@ def congestion(
             pause_weight=pause_weight,
             sampler=sampler,
             measure=measure,
+            live=_live(controller, tls, observe),
             timeout_s=timeout,
             seed=seed,
             workers=workers,
@@ -56,3 +70,15 @@ def congestion(
         force,
         as_json,
     )
+
+
+def _live(controller: str | None, tls: Path | None, observe_s: float | None) -> "LiveCluster | None":
+    if controller is None:
+        if observe_s is not None:
+            raise bad_input("has no effect without --controller", "--observe", "Leave it out.")
+        return None
+    require_extra()
+    from railwright.watch.actions.operating import live_cluster
+    from railwright.watch.plane.client import Upstream
+
+    return live_cluster(Upstream(controller, tls), 10.0 if observe_s is None else observe_s)

@@ -1,3 +1,214 @@
-"""Commands."""
+"""`railwright quarantine`, `release`, `actions`, `congestion` and `rollout`."""
 
-COMMANDS = ()
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from railwright.cli.common import AsJson, print_json, working
+from railwright.cli.watch.common import DEFAULT_ADDRESS, Controllers, Tls, require_extra
+from railwright.errors import ControllerError, bad_input, choose, printable
+
+Hosts = Annotated[list[str], typer.Argument(metavar="HOSTS", help="Names, or lists like gpu[01-04].")]
+Reason = Annotated[str | None, typer.Option(help="For the log of actions.")]
+
+
+def quarantine(
+    hosts: Hosts,
+    reason: Reason = None,
+    cool_down: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Like 2h. Without it, until `release`.")
+    ] = None,
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """Mark hosts as unfit for new work, and call the policy's hooks."""
+    with working(as_json):
+        cool_down_s = _seconds(cool_down, "--cool-down")
+        done = _ask(
+            controllers, tls, "quarantine", hosts=_names(hosts), reason=reason, cool_down_s=cool_down_s
+        )
+    if as_json:
+        print_json(done)
+        return
+    _say(f"In quarantine: {_listed(done['quarantined'])}")
+    if done["unknown"]:
+        _say(f"These have never reported, so check their names: {_listed(done['unknown'])}")
+
+
+def release(
+    hosts: Hosts,
+    reason: Reason = None,
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """End the quarantine or the fence of hosts."""
+    with working(as_json):
+        done = _ask(controllers, tls, "release", hosts=_names(hosts), reason=reason)
+    print_json(done) if as_json else _say(f"Released: {_listed(done['released'])}")
+
+
+def actions(
+    last: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 50,
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the controller and its operators have done, and why."""
+    with working(as_json):
+        found = _ask(controllers, tls, "actions", last=last)
+    if as_json:
+        print_json(found)
+        return
+    for entry in found["actions"]:
+        by = " (operator)" if entry["by"] == "operator" else ""
+        _say(f"{_stamp(entry['at'])}  {entry['action']} {entry['subject']}{by}: {entry['reason']}")
+    if not found["actions"]:
+        _say("Nothing has been done.")
+    for held in found["held"]:
+        until = f" until {_stamp(held['until'])}" if held["until"] else ""
+        _say(f"Now {held['state']}{until}: {held['host']}. {held['reason']}")
+
+
+def congestion(
+    hold_at: Annotated[str, typer.Option(metavar="LEVEL", help="medium or high.")] = "high",
+    fail_open: Annotated[bool, typer.Option("--fail-open", help="Exit 0 if no controller answers.")] = False,
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the fabric's congestion level, and exit 1 if new work should wait."""
+    with working(as_json):
+        hold_at = choose(hold_at, ("medium", "high"), "level", "--hold-at")
+        try:
+            found = _ask(controllers, tls, "congestion")
+        except ControllerError:
+            if not fail_open:
+                raise
+            found = {"level": "unknown"}
+        if found["level"] == "off":
+            remedy = "Give it a --policy with `congestion: {enabled: true}`."
+            raise bad_input("the controller publishes no congestion level", remedy=remedy)
+    must_wait = found["level"] in (hold_at, "high")
+    print_json(found | {"hold": must_wait}) if as_json else _say(found["level"])
+    raise typer.Exit(1 if must_wait else 0)
+
+
+def rollout(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="A cluster file, or an overlay, with fabric.dcqcn."),
+    ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Replace its files; alone, drop them.")
+    ] = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("--file", metavar="FILE", help="For that job. Repeat it for more.")
+    ] = None,
+    canary: Annotated[float, typer.Option(help="The share of busy hosts that go first.")] = 0.05,
+    observe: Annotated[float, typer.Option(help="Seconds for which each phase is measured.")] = 60.0,
+    jitter: Annotated[float, typer.Option(help="Seconds over which hosts are spread.")] = 10.0,
+    tolerance: Annotated[float, typer.Option(help="The share by which bandwidth may fall.")] = 0.1,
+    patience: Annotated[float, typer.Option(help="Seconds to wait for traffic, or for agents.")] = 600.0,
+    allow_idle: Annotated[bool, typer.Option("--allow-idle", help="If idle, go on unjudged.")] = False,
+    reset: Annotated[bool, typer.Option("--reset", help="Drop the knobs and files of earlier ones.")] = False,
+    abort: Annotated[bool, typer.Option("--abort", help="Roll back the one under way.")] = False,
+    wait: Annotated[bool, typer.Option(help="Follow it, and exit 1 if it is rolled back.")] = True,
+    reason: Reason = None,
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """Roll out NICs' congestion knobs or a job's files, canary first. With neither, show the last rollout."""
+    with working(as_json):
+        require_extra()
+        from railwright.watch.actions.operating import await_rollout
+        from railwright.watch.actions.sources import Source, read_files, read_knobs
+        from railwright.watch.plane.client import Upstream
+
+        is_new = bool(file or job or reset)
+        if files and not job:
+            raise bad_input("needs the job that it is for", "--file", "Add --job NAME.")
+        if abort and is_new:
+            raise bad_input("takes nothing to roll out", "--abort")
+        if not is_new:
+            found = _ask(controllers, tls, "abort" if abort else "settings")
+            print_json(found) if as_json else _say_settings(found)
+            return
+        source = read_knobs(file) if file else Source({}, ())
+        pace = {"canary": canary, "observe_s": observe, "jitter_s": jitter, "tolerance": tolerance}
+        rest = {"patience_s": patience, "allow_idle": allow_idle, "reset": reset, "reason": reason}
+        texts = {job: read_files(files or ())} if job else {}
+        state = _ask(controllers, tls, "rollout", knobs=source.knobs, files=texts, **pace, **rest)["rollout"]
+        tell = (lambda _: None) if as_json else _say_phase
+        for note in () if as_json else source.notes:
+            _say(note)
+        if wait:
+            state = await_rollout(Upstream(controllers, tls), state["version"], tell)
+        else:
+            tell(state)
+    if as_json:
+        print_json({"rollout": state, "notes": source.notes})
+    raise typer.Exit(1 if state["phase"] == "rolled back" else 0)
+
+
+def _ask(controllers: str, tls: Path | None, verb: str, **arguments: Any) -> dict[str, Any]:
+    require_extra()
+    from railwright.watch.plane.client import Upstream, operate
+
+    return operate(Upstream(controllers, tls), verb, arguments)
+
+
+def _names(lists: list[str]) -> list[str]:
+    from railwright.files.hostlists import expand
+
+    try:
+        return list(dict.fromkeys(expand(",".join(lists), 20_000)))
+    except ValueError as error:
+        raise bad_input(str(error), "HOSTS") from None
+
+
+def _seconds(text: str | None, option: str) -> float | None:
+    from railwright.cluster.units import parse_time
+
+    try:
+        return None if text is None else parse_time(text)
+    except ValueError as error:
+        raise bad_input(str(error), option) from None
+
+
+def _listed(names: list[str]) -> str:
+    from railwright.files.hostlists import compress
+
+    return compress(names)
+
+
+def _stamp(at: float) -> str:
+    import time
+
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def _say(line: str) -> None:
+    typer.echo(printable(line).replace("\n", "\\n"))
+
+
+def _say_phase(state: dict[str, Any]) -> None:
+    _say(f"Version {state['version']}, {state['phase']}: {state['reason']}")
+
+
+def _say_settings(found: dict[str, Any]) -> None:
+    if not (state := found["rollout"]):
+        _say("Nothing has been rolled out.")
+        return
+    _say_phase(state)
+    if "hosts" in found:
+        good = f"version {state['good_version']}" if state["good_version"] else "their own settings"
+        _say(f"{found['hosts_on_good']:,} of {found['hosts']:,} hosts run {good}, the last known to be good.")
+        for host, error in found["failing"].items():
+            _say(f"{host}: {error}")
+
+
+COMMANDS = (quarantine, release, actions, congestion, rollout)

@@ -1,6 +1,7 @@
 """ECN thresholds and DCQCN's knobs, by Bayesian optimisation on the packet engine or on real hardware."""
 
 import os
+import secrets
 import shlex
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from railwright.fabric.graph import Fabric
 from railwright.fabric.qos import TRAINING, plan_qos
 from railwright.tuning.congestion import hardware, traffic, verdict
 from railwright.tuning.congestion.knobs import ECN, keys_of, knobs_of, settings_of
+from railwright.tuning.congestion.live import NOTES, LiveCluster, measuring
 from railwright.tuning.congestion.search import SAMPLERS, Bench, Plan, search
 from railwright.tuning.outcome import Tuning, claim, write_overlay
 from railwright.tuning.study import open_study
@@ -31,6 +33,7 @@ def tune_congestion(
     pause_weight: float = 0.1,
     sampler: str = "gp",
     measure: str | Sequence[str] | None = None,
+    live: LiveCluster | None = None,
     timeout_s: float = 600,
     seed: int = 0,
     workers: int | None = None,
@@ -40,7 +43,8 @@ def tune_congestion(
     """Search ECN thresholds and DCQCN's knobs, and write the overlay `folder`/congestion.yaml.
 
     Trials run `patterns` (all) on the packet engine, on at most `hosts` (64) of the cluster's hosts; or
-    else the command `measure`, one at a time. The gain is judged on `seeds` seeds that the search never saw.
+    else the command `measure`, one at a time; or on the traffic of a `live` cluster, whose NICs alone are
+    tuned. The gain is judged on `seeds` seeds that the search never saw.
     """
     plan = Plan(trials, seeds, pause_weight, choose(sampler, SAMPLERS, "sampler", "--sampler"), seed)
     simulated_only = {
@@ -53,15 +57,32 @@ def tune_congestion(
         given := [name for name, value in simulated_only.items() if value is not None]
     ):
         raise bad_input("has no effect on a measuring command, which runs alone", given[0], "Leave it out.")
+    if live and (
+        given := [name for name, v in (simulated_only | {"--measure": measure}).items() if v is not None]
+    ):
+        raise bad_input(
+            "has no effect on a live cluster, whose own traffic counts", given[0], "Leave it out."
+        )
     hosts = 64 if hosts is None else hosts
     _check_numbers(plan, hosts, timeout_s)
     whole = _tunable(cluster)
     knobs = knobs_of(whole)
     baseline = settings_of(whole, knobs)
+    if live:
+        knobs = tuple(knob for knob in knobs if knob.name not in ECN and knob.name in live.knobs)
+        baseline = {knob.name: live.knobs[knob.name] for knob in knobs}
+        if not knobs:
+            raise cluster.error("node", "its NICs have none of mlx5's knobs, which are all that agents set")
     extra("optuna", "tune")
     path = claim(folder, "congestion.yaml", replace)
 
-    if measure is None:
+    if live:
+        with open_study(folder, 1, None, replace) as study:
+            # The traffic of an earlier search is gone, so its trials are not taken up again.
+            bench = Bench(study, measuring(live), secrets.token_hex(8), ("live",), 1)
+            found = search(bench, knobs, baseline, plan)
+        notes = [*NOTES, *(["This cluster's counters are simulated."] if live.is_simulated else [])]
+    elif measure is None:
         part, names = traffic.part_of(cluster, hosts), _patterns(patterns)
         for name in names:
             traffic.flows_of(part, hosts, name)  # refuse now what every trial would
@@ -78,8 +99,11 @@ def tune_congestion(
 
     objection = verdict.objection(found, pause_weight)
     best, after = (baseline, found.before) if objection else (found.winner, found.after)
-    has_nic_knobs = len(knobs) > len(ECN)
+    has_nic_knobs = any(knob.name not in ECN for knob in knobs)
     what = "the ECN thresholds and DCQCN's knobs" if has_nic_knobs else "the ECN thresholds"
+    steps = _steps(str(path), has_nic_knobs)
+    if live:
+        what, steps = "DCQCN's knobs", _live_steps(str(path))
     if not has_nic_knobs:
         notes.append(
             "Only the switches are tuned: DCQCN's knobs are mlx5's, and cannot be exported to Ascend."
@@ -95,12 +119,12 @@ def tune_congestion(
         answer=answer,
         baseline=verdict.summary(baseline, found.before, found.unseen_seeds[0]),
         best=verdict.summary(best, after, found.unseen_seeds[0]),
-        gain=None if objection else verdict.gain(found, measure is None),
+        gain=None if objection else verdict.gain(found, live.is_simulated if live else measure is None),
         files=(path,),
         tables=verdict.tables(found, knobs, baseline),
         plots=(verdict.trade_off(found, baseline),),
         notes=(*notes, *study.notes),
-        **({} if objection else _steps(str(path), has_nic_knobs)),
+        **({} if objection else steps),
     )
 
 
@@ -152,6 +176,14 @@ def _simulation_notes(whole: Fabric, part: Fabric, hosts: int) -> list[str]:
     if part.nodes.count < whole.nodes.count:
         notes.append(f"The fabric was built for {part.nodes.count:,} nodes on one site, without faults.")
     return [*notes, "The packet engine's DCQCN has been checked against other simulators, not against a NIC."]
+
+
+def _live_steps(overlay: str) -> dict[str, str]:
+    return {
+        "apply": f"railwright rollout {shlex.quote(overlay)}",
+        "check": "The rollout measures a canary first, and rolls back by itself if bandwidth falls.",
+        "way_back": "Roll out the earlier knobs. `railwright rollout --reset` drops all that was rolled out.",
+    }
 
 
 def _steps(overlay: str, has_nic_knobs: bool) -> dict[str, str]:

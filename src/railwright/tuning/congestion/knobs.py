@@ -64,6 +64,8 @@ def draw(trial: Any, knobs: tuple[Knob, ...]) -> Settings:
     """From an Optuna trial. The ranges never vary, which its joint model needs; order is restored after."""
     raw = {knob.name: trial.suggest_int(knob.name, knob.least, knob.most, log=True) for knob in knobs}
     drawn: Settings = {name: int(value) for name, value in in_order(raw).items()}
+    if "kmin" not in drawn:
+        return drawn
     return drawn | {"kmin": drawn["kmin"] * 1024, "kmax": drawn["kmax"] * 1024, "pmax": drawn["pmax"] / 100}
 
 

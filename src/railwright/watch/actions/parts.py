@@ -10,6 +10,8 @@ from pydantic import Field
 from railwright.cluster.fields import Record
 from railwright.errors import InputError
 from railwright.watch.actions.arguments import checked
+from railwright.watch.actions.congestion import Gauge
+from railwright.watch.actions.fences import Fences
 from railwright.watch.actions.holding import Holding
 from railwright.watch.actions.ledger import MOST_ENTRIES, Ledger
 from railwright.watch.actions.policy import Policy, load_policy
@@ -37,7 +39,12 @@ class Actions(Part):
     def __init__(self, leader: Leader, stored: Mapping[str, bytes], policy: Policy) -> None:
         self._ledger = ledger = Ledger(leader.store, stored)
         self._holding = holding = Holding(leader, ledger, policy)
-        self._parts: list[Part] = [holding, Rolling(leader, ledger)]
+        self._parts: list[Part] = [
+            Fences(leader, ledger, policy.fence, holding),
+            holding,
+            Gauge(leader, ledger, policy.congestion),
+            Rolling(leader, ledger),
+        ]
 
     async def tick(self, changes: Sequence[Change], now_s: float) -> None:
         for part in self._parts:

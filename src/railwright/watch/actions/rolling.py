@@ -76,7 +76,8 @@ class Rolling(Part):
         self._tell(live, now_s)
 
     def verbs(self) -> Mapping[str, Verb]:
-        return {"rollout": self._start, "trial": self._try, "abort": self._abort, "settings": self._settings}
+        acts = {"rollout": self._start, "trial": self._try, "abort": self._abort}
+        return acts | {"progress": self._progress, "settings": self._settings}
 
     def status(self) -> Json:
         rollout = self.rollout
@@ -95,6 +96,9 @@ class Rolling(Part):
                 "result": rollout.result,
             }
         }
+
+    async def _progress(self, _: Json) -> Json:
+        return self.status()
 
     async def _settings(self, _: Json) -> Json:
         """With the knobs that most hosts have now, and the hosts that cannot apply what they should."""

@@ -40,7 +40,7 @@ class Rollout:
     """Those that must take it in this phase."""
     before: dict[str, float] = field(default_factory=dict)
     result: dict[str, float] = field(default_factory=dict)
-    """Of a trial."""
+    """Of a trial that found traffic."""
 
     @property
     def is_active(self) -> bool:
@@ -101,7 +101,7 @@ def _next(rollout: Rollout, live: Mapping[str, Applied], measured: Measured) -> 
     rates, pace = measured.rates, rollout.pace
     if rollout.phase == "trial":
         if not (rate := typical_rate(rollout.before, rates)):
-            return ended(rollout, "rolled back", "The cluster was idle, which proves nothing.")
+            return ended(rollout, "tried", "The cluster was idle, which proves nothing.")
         result = {
             "bytes_per_s": rate,
             "pauses_per_s": measured.pauses_per_s,
