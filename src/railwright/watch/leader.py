@@ -5,9 +5,9 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,8 +19,8 @@ from railwright.watch.monitor.bundles import bundle_text, prune_bundles, save_bu
 from railwright.watch.monitor.monitor import Monitor
 from railwright.watch.notices import Notices
 from railwright.watch.options import ControllerOptions
-from railwright.watch.plane.store import Store
-from railwright.watch.wire.watch_pb2 import Batch, Order, Orders
+from railwright.watch.plane.store import MAX_WRITE_BYTES, MAX_WRITE_KEYS, Deposed, Store
+from railwright.watch.wire.watch_pb2 import Batch, Order, Orders, Report
 
 Json = dict[str, Any]
 Verb = Callable[[Json], Awaitable[Json]]
@@ -28,7 +28,7 @@ Verb = Callable[[Json], Awaitable[Json]]
 
 _log = logging.getLogger("railwright.watch")
 _ALERT = TypeAdapter(Alert)
-_ALERTS_A_WRITE = 20
+_MOST_FAILURES_LOGGED = 100
 
 
 class Part:
@@ -57,7 +57,11 @@ class Leader:
         self.parts: list[Part] = []
         self.tick_s = 0.0
         """How long the last tick took."""
-        self.reports = 0
+        self.reports = self.refused_reports = 0
+        self.lineage = int.from_bytes(stored.get("lineage", b"")[:8])
+        self.behind_s: Callable[[], float] = lambda: 0.0
+        """How long the oldest batch has been waiting."""
+        self._failures: set[tuple[str, type]] = set()
         self.alerts = [
             _ALERT.validate_json(data) for key, data in stored.items() if key.startswith("alerts/")
         ]
@@ -68,17 +72,40 @@ class Leader:
             self.monitor.hosts.expect(json.loads(zlib.decompress(stored["hosts"])), now_s)
 
     def take(self, batch: Batch) -> Orders:
-        """A malformed report raises ValueError."""
-        now_s, answer = time.monotonic(), Orders(term=self.term)
-        for report in batch.reports:
-            is_used, notice = self.monitor.take(report, now_s), self.notices.of(report.host)
-            is_stale = notice.digest != report.notice_digest
-            if is_stale or not is_used:
-                answer.orders.append(
-                    Order(host=report.host, resend=not is_used, notice=notice if is_stale else None)
-                )
-        self.reports += len(batch.reports)
-        return answer
+        """For callers with no server between. A malformed report raises ValueError."""
+        orders = (self.take_report(report, time.monotonic()) for report in batch.reports)
+        return Orders(term=self.term, lineage=self.lineage, orders=filter(None, orders))
+
+    def take_report(self, report: Report, now_s: float) -> Order | None:
+        """A malformed one raises ValueError."""
+        try:
+            is_used = self.monitor.take(report, now_s)
+        except ValueError:
+            raise
+        except Exception as error:
+            self._note_failure("Taking a report", error)
+            raise ValueError("the report cannot be used") from None
+        self.reports += 1
+        notice = self.notices.of(report.host)
+        is_stale = notice.digest != report.notice_digest
+        if is_used and not is_stale:
+            return None
+        return Order(host=report.host, resend=not is_used, notice=notice if is_stale else None)
+
+    @contextmanager
+    def surviving(self, work: str) -> Iterator[None]:
+        """A mistake in one piece of work must not stop the others."""
+        try:
+            yield
+        except Deposed:
+            raise
+        except Exception as error:
+            self._note_failure(work, error)
+
+    def _note_failure(self, work: str, error: Exception) -> None:
+        if (work, type(error)) not in self._failures and len(self._failures) < _MOST_FAILURES_LOGGED:
+            self._failures.add((work, type(error)))
+            _log.error("%s failed. This is logged once a term.", work, exc_info=error)
 
     async def run(self) -> None:
         """Until it is deposed."""
@@ -86,7 +113,9 @@ class Leader:
         while True:
             await self.store.confirm()
             now_s = time.monotonic()
-            await self.tick(now_s)
+            self.monitor.hosts.backlog_s = self.behind_s()
+            with self.surviving("A tick"):
+                await self.tick(now_s)
             self.tick_s = time.monotonic() - now_s
             # After a slow tick the reports get their turn, and the ticks that were missed are not made up.
             interval_s = self.options.timing.interval_s
@@ -100,13 +129,17 @@ class Leader:
         changes = [self._with_bundle(change, bundles, wall_s - now_s) for change in found]
         if bundles:
             await asyncio.to_thread(self._save, bundles)
+        with self.surviving("Storing the hosts' names"):
+            await self._store_hosts()
         await self._store(changes)
         self.alerts = self.monitor.alerts.open
         for change in changes:
             alert = change.alert
             _log.info("%s", printable(f"{change.kind} {alert.rule} at {alert.where}: {alert.summary}"))
         for part in self.parts:
-            await part.tick(changes, now_s)
+            await self.store.confirm()  # it may have been frozen since the last
+            with self.surviving(f"The tick of {type(part).__name__}"):
+                await part.tick(changes, now_s)
 
     async def operate(self, verb: str, arguments: Json) -> Json:
         verbs: dict[str, Verb] = {"status": self._status, "forget": self._forget}
@@ -134,9 +167,16 @@ class Leader:
             "alerts": [public_fields(alert) for alert in self.alerts],
             "alerts_left_out": monitor.alerts.left_out,
             "jobs": monitor.jobs.status(),
+            "load": {
+                "reports": self.reports,
+                "refused_reports": self.refused_reports,
+                "tick_s": round(self.tick_s, 4),
+                "behind_s": round(self.behind_s(), 3),
+            },
         }
         for part in self.parts:
-            status |= part.status()
+            with self.surviving(f"The status of {type(part).__name__}"):
+                status |= part.status()
         return status
 
     async def _status(self, _: Json) -> Json:
@@ -152,7 +192,7 @@ class Leader:
             )
         for name in set(names):
             hosts.forget(name)
-        await self._store([])
+        await self._store_hosts()
         return {"forgotten": names}
 
     def _with_bundle(self, change: Change, bundles: dict[str, str], wall_ahead_s: float) -> Change:
@@ -177,13 +217,26 @@ class Leader:
             _log.warning("The evidence of an alert was not saved: %s", error)
 
     async def _store(self, changes: Sequence[Change]) -> None:
+        latest = {f"alerts/{change.alert.id}": change for change in changes}
+        values: dict[str, bytes] = {}
+        removed: list[str] = []
+        for key, change in latest.items():
+            data = b"" if change.kind == "cleared" else _ALERT.dump_json(change.alert)
+            size_bytes = len(data) + sum(map(len, values.values()))
+            if len(values) + len(removed) == MAX_WRITE_KEYS or size_bytes > MAX_WRITE_BYTES:
+                await self.store.write(values, removed)
+                values, removed = {}, []
+            if not data:
+                removed.append(key)
+            elif len(data) <= MAX_WRITE_BYTES:
+                values[key] = data
+            else:
+                _log.warning("The alert %s is too large to be stored", change.alert.id)
+        if values or removed:
+            await self.store.write(values, removed)
+
+    async def _store_hosts(self) -> None:
         hosts = self.monitor.hosts
         if hosts.have_names_changed:
             hosts.have_names_changed = False
             await self.store.write({"hosts": zlib.compress(json.dumps(sorted(hosts.by_name)).encode())})
-        rest = iter(changes)
-        while some := list(islice(rest, _ALERTS_A_WRITE)):
-            await self.store.write(
-                {f"alerts/{c.alert.id}": _ALERT.dump_json(c.alert) for c in some if c.kind != "cleared"},
-                [f"alerts/{c.alert.id}" for c in some if c.kind == "cleared"],
-            )

@@ -48,3 +48,7 @@ class ControllerOptions:
     webhook: str | None = None
     otlp: str | None = None
     timing: Timing = Timing()
+    etcd_tls: Path | None = None
+    """A folder of certificates that etcd accepts."""
+    etcd_prefix: str = "/railwright"
+    """Controllers with the same one elect one leader."""

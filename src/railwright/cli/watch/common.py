@@ -1,5 +1,6 @@
 """Options that these commands share, and how a service runs and ends."""
 
+import os
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,9 @@ Tls = Annotated[
 
 
 def require_extra() -> None:
+    # gRPC would log each failed handshake in its own words, and each fork for a hook.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     for module in ("grpc", "google.protobuf"):
         extra(module, "watch")
 

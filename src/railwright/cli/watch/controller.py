@@ -20,6 +20,10 @@ def controller(
     etcd: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Elect a leader there. Several, with commas.")
     ] = "",
+    etcd_tls: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With ca.pem, cert.pem and key.pem for etcd.")
+    ] = None,
+    etcd_prefix: Annotated[str, typer.Option(metavar="KEY", help="One for each cluster.")] = "/railwright",
     tls: Tls = None,
     cluster: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Says which hosts and cables to expect.")
@@ -49,6 +53,8 @@ def controller(
             state=state,
             listen=listen,
             etcd=tuple(etcd.replace(",", " ").split()),
+            etcd_tls=etcd_tls,
+            etcd_prefix=etcd_prefix,
             tls=tls,
             cluster=railwright.load_cluster(cluster, overrides or []) if cluster else None,
             policy=policy,

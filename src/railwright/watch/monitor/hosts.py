@@ -51,6 +51,8 @@ class Hosts:
         self.have_ports_changed = self.have_names_changed = False
         self._timing = timing
         self._checked_s: float | None = None
+        self.backlog_s = 0.0
+        """How long reports have been waiting to be taken. No lease lapses for that."""
 
     def expect(self, names: Iterable[str], now_s: float) -> None:
         """Each has a lease from now."""
@@ -105,7 +107,7 @@ class Hosts:
         for host in self.by_name.values():
             if late_s > 0 and host.is_alive:
                 host.heard_s = min(now_s, host.heard_s + late_s)
-            if host.heard_s < oldest_s:
+            if host.heard_s < (oldest_s - self.backlog_s if host.is_alive else oldest_s):
                 if host.is_alive:
                     host.is_alive, self.changed[host.name] = False, None
                 lapsed.append(host)

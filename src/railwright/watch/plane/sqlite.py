@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from railwright.errors import bad_input
-from railwright.watch.plane.store import Deposed
+from railwright.watch.plane.store import VERSION, Deposed
 
-VERSION = 1
 T = TypeVar("T")
 
 
@@ -69,8 +68,11 @@ class SqliteStore:
 
         await self._transact(change)
 
+    def leads(self) -> bool:
+        return True  # nobody else can have the lock
+
     async def confirm(self) -> None:
-        pass  # nobody else can have the lock
+        pass
 
     async def resign(self) -> None:
         pass

@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
+VERSION = 1
+"""Of what is stored."""
+MAX_WRITE_KEYS, MAX_WRITE_BYTES = 100, 1 << 20
+
 
 class Deposed(Exception):
     """This controller no longer leads. Whether its last write took effect is not known."""
@@ -11,6 +15,9 @@ class Deposed(Exception):
 class Store(Protocol):
     async def campaign(self) -> int:
         """Waits until this controller leads, and gives the number of its term."""
+
+    def leads(self) -> bool:
+        """By its own clock, so that a controller that was frozen knows as soon as it wakes."""
 
     async def load(self) -> dict[str, bytes]: ...
 
