@@ -12,7 +12,7 @@ from railwright.facts.findings import Finding
 from railwright.report.console import print_table, say, say_unwrapped
 from railwright.report.facts import file_json
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
+SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 _QUOTES_SHOWN, _FILES_SHOWN = 3, 10
 
 
@@ -53,7 +53,7 @@ def _checklist(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
 
 
 def _print_finding(number: int, finding: Finding) -> None:
-    say(f"{number}. {finding.severity}: {finding.where}  [{finding.rule}]", _STYLES[finding.severity])
+    say(f"{number}. {finding.severity}: {finding.where}  [{finding.rule}]", SEVERITY_STYLES[finding.severity])
     say(f"   {finding.summary}")
     if finding.severity != "info":
         for quote in finding.evidence[:_QUOTES_SHOWN]:

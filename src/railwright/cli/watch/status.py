@@ -1,16 +1,51 @@
 """`railwright status` and `railwright forget`."""
 
+from typing import Annotated
+
+import typer
+
 from railwright.cli.common import AsJson, print_json, working
 from railwright.cli.watch.common import DEFAULT_ADDRESS, Controllers, Tls, require_extra
 
 
-def status(controllers: Controllers = DEFAULT_ADDRESS, tls: Tls = None, as_json: AsJson = False) -> None:
+def status(
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every alert and job.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show the hosts, jobs and open alerts of a live cluster."""
     with working(as_json):
         require_extra()
-        from railwright.watch.plane.client import Upstream, operate
+        from railwright.watch.views.status import cluster_status
 
-        print_json(operate(Upstream(controllers, tls), "status", {}))
+        found = cluster_status(controllers, tls)
+    if as_json:
+        print_json(found.reply)
+    else:
+        from railwright.watch.views.terminal import print_status
+
+        print_status(found, everything=everything)
+    raise typer.Exit(1 if found.has_errors else 0)
 
 
-COMMANDS = (status,)
+def forget(
+    hosts: Annotated[list[str], typer.Argument(metavar="HOSTS", help="Names, or lists like gpu[01-04].")],
+    controllers: Controllers = DEFAULT_ADDRESS,
+    tls: Tls = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop expecting hosts that are gone for good."""
+    with working(as_json):
+        require_extra()
+        from railwright.watch.views.status import forget_hosts
+        from railwright.watch.views.wording import host_list
+
+        forgotten = forget_hosts(controllers, ",".join(hosts), tls)
+    if as_json:
+        print_json({"forgotten": forgotten})
+    else:
+        print(f"Forgot {host_list(forgotten)}. A host comes back when its agent reports.")
+
+
+COMMANDS = (status, forget)

@@ -1,14 +1,62 @@
 """Starts the views."""
 
+import logging
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
+from railwright.errors import bad_input, quoted
+from railwright.extras import extra
 from railwright.watch.leader import Leader, Part
+from railwright.watch.monitor.alerts import Change
 from railwright.watch.options import ControllerOptions
+from railwright.watch.views.page import page_routes
+from railwright.watch.views.server import is_loopback, serving_http
+from railwright.watch.views.snapshots import Lookout
+from railwright.watch.views.webhook import Webhook, read_target
+
+_log = logging.getLogger("railwright.watch")
 
 
 @asynccontextmanager
 async def showing(
     options: ControllerOptions, leader: Callable[[], Leader | None]
 ) -> AsyncIterator[Callable[[Leader, Mapping[str, bytes]], Sequence[Part]]]:
-    yield lambda leader, stored: []
+    """They outlast the terms, so that a follower can say that it is one."""
+    lookout, webhook = Lookout(leader, options.timing.interval_s), None
+    with ExitStack() as stack:
+        if options.webhook:
+            webhook = Webhook(read_target(options.webhook))
+            stack.callback(webhook.close)
+        if options.web:
+            _log.info("The page is at %s", _serve(stack, options, lookout, webhook))
+        yield lambda leader, stored: [_Views(leader, lookout, webhook)]
+
+
+class _Views(Part):
+    def __init__(self, leader: Leader, lookout: Lookout, webhook: Webhook | None) -> None:
+        self._leader, self._lookout, self._webhook = leader, lookout, webhook
+        lookout.ticked_s = time.monotonic()
+
+    async def tick(self, changes: Sequence[Change], now_s: float) -> None:
+        self._lookout.ticked_s = now_s
+        if changes and self._webhook:
+            self._webhook.offer(changes, self._leader.monitor.is_simulated)
+
+
+def _serve(stack: ExitStack, options: ControllerOptions, lookout: Lookout, webhook: Webhook | None) -> str:
+    extra("prometheus_client", "watch")
+    from railwright.watch.views.metrics import Metrics
+
+    written, _, port = (options.web or "").rpartition(":")
+    host = written.strip("[]")
+    if not (host and port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
+        raise bad_input(f"{quoted(options.web)} is not HOST:PORT", "--web", "Write it like 127.0.0.1:7461")
+    if not is_loopback(host):
+        raise bad_input("beyond loopback it needs --tls", "--web")
+    routes = {**page_routes(lookout), "/metrics": Metrics(lookout, webhook).respond}
+    try:
+        chosen = stack.enter_context(serving_http(host, int(port), routes))
+    except OSError as error:
+        raise bad_input(f"cannot listen on {quoted(options.web)}: {error.strerror}", "--web") from None
+    return f"http://{written}:{chosen}/"

@@ -1,0 +1,108 @@
+"""A live cluster, as its controller sees it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from railwright.errors import ControllerError, bad_input
+from railwright.extras import extra
+from railwright.files.hostlists import expand
+from railwright.watch.monitor.alerts import Alert
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    name: str
+    alive: bool
+    silent_s: float
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    name: str
+    ranks: int
+    state: str = "running"
+    steps: int | None = None
+    step_s: float | None = None
+
+
+@dataclass(frozen=True)
+class RolloutStatus:
+    version: int
+    phase: str
+    is_active: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class CongestionStatus:
+    level: str
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    term: int
+    is_simulated: bool
+    hosts: tuple[HostStatus, ...]
+    switches: tuple[HostStatus, ...]
+    jobs: tuple[JobStatus, ...]
+    alerts: tuple[Alert, ...]
+    """Errors first, and then the oldest."""
+    alerts_left_out: int
+    """Those that would be open, but for the limit."""
+    fenced: tuple[str, ...] = ()
+    quarantined: tuple[str, ...] = ()
+    rollout: RolloutStatus | None = None
+    congestion: CongestionStatus | None = None
+    reply: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """All that the controller said, which is more. `--json` prints it."""
+
+    @property
+    def has_errors(self) -> bool:
+        return any(alert.severity == "error" for alert in self.alerts)
+
+
+_STATUS = TypeAdapter(ClusterStatus)
+
+
+def cluster_status(controller: str, tls: str | os.PathLike[str] | None = None) -> ClusterStatus:
+    """The hosts, jobs and open alerts, from whichever controller leads.
+
+    `controller` is HOST:PORT, or several with commas, and `tls` a folder with an operator's certificate.
+    Raises ControllerError if none answers.
+    """
+    return read_status(_operate(controller, tls, "status", {}))
+
+
+def forget_hosts(
+    controller: str, hosts: str | Iterable[str], tls: str | os.PathLike[str] | None = None
+) -> tuple[str, ...]:
+    """Stop expecting hosts that are gone for good, and return their names. A string is like gpu[01-04]."""
+    try:
+        names = expand(hosts) if isinstance(hosts, str) else list(hosts)
+    except ValueError as error:
+        raise bad_input(str(error)) from None
+    return tuple(_operate(controller, tls, "forget", {"hosts": list(dict.fromkeys(names))})["forgotten"])
+
+
+def read_status(reply: Mapping[str, Any]) -> ClusterStatus:
+    try:
+        return replace(_STATUS.validate_python(reply), reply=reply)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ControllerError(
+            f"the controller's status cannot be read, at {key}. Use the same version of railwright for both."
+        ) from None
+
+
+def _operate(
+    controller: str, tls: str | os.PathLike[str] | None, verb: str, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    extra("grpc", "watch")
+    from railwright.watch.plane.client import Upstream, operate
+
+    return operate(Upstream(controller, None if tls is None else Path(tls)), verb, arguments)

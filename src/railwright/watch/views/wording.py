@@ -1,0 +1,78 @@
+"""A status in words, which stay short however large the cluster is. Every view uses them."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from railwright.cluster.units import format_time, plural
+from railwright.errors import printable
+from railwright.files.hostlists import compress, natural
+from railwright.watch.monitor.alerts import Alert, Effect
+from railwright.watch.views.status import ClusterStatus, HostStatus, JobStatus
+
+_LONGEST, _FEW = 300, 6
+
+
+def one_line(text: str) -> str:
+    """So that a name cannot pass for a line of our own."""
+    return printable(text).replace("\n", "\\n")
+
+
+def shortened(text: str, longest: int = _LONGEST) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_FEW]) + (f" and {len(names) - _FEW:,} more" if len(names) > _FEW else "")
+
+
+def host_list(names: Iterable[str]) -> str:
+    return shortened(compress(sorted(map(one_line, names), key=natural)), 120)
+
+
+def verdict(status: ClusterStatus) -> str:
+    counts = Counter(alert.severity for alert in status.alerts)
+    if found := [plural(counts[each], each) for each in ("error", "warning") if counts[each]]:
+        return " and ".join(found)
+    if any(device.alive for device in (*status.hosts, *status.switches)):
+        return "No open alerts"
+    return "No verdict: no agent is reporting"
+
+
+def overview(status: ClusterStatus) -> list[str]:
+    lines = [_devices(status.hosts, "host")]
+    if status.switches:
+        lines.append(_devices(status.switches, "switch"))
+    for state, names in (("fenced", status.fenced), ("quarantined", status.quarantined)):
+        if names:
+            lines.append(f"{len(names):,} {state}: {host_list(names)}.")
+    if status.congestion:
+        lines.append(f"Congestion: {status.congestion.level}.")
+    if rollout := status.rollout:
+        why = f" ({shortened(rollout.reason.rstrip('.'))})" if rollout.reason else ""
+        lines.append(f"Rollout {rollout.version}: {rollout.phase.replace('_', ' ')}{why}.")
+    return lines
+
+
+def _devices(devices: Sequence[HostStatus], noun: str) -> str:
+    silent = [device.name for device in devices if not device.alive]
+    if not silent:
+        return f"{plural(len(devices), noun)} reporting."
+    return f"{plural(len(devices), noun)}, {len(silent):,} silent: {host_list(silent)}."
+
+
+def troubled_first(jobs: Iterable[JobStatus]) -> list[JobStatus]:
+    return sorted(jobs, key=lambda job: (job.state == "finished", job.state == "running", -job.ranks))
+
+
+def job_cells(job: JobStatus) -> tuple[str, ...]:
+    steps = "" if job.steps is None else f"{job.steps:,}"
+    return job.name, job.state, f"{job.ranks:,}", steps, format_time(job.step_s) if job.step_s else ""
+
+
+def effect_text(effect: Effect) -> str:
+    return f"{shortened(effect.where)}: {effect.summary}"
+
+
+def doctor_command(alert: Alert) -> str:
+    return f"railwright doctor {shlex.quote(alert.bundle)}" if alert.bundle else ""
