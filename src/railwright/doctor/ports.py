@@ -15,28 +15,33 @@ from railwright.facts.network import PortCounters
 
 # Each common name, and what the tools call it. Of several in one column the largest counts, as they overlap.
 _MEANINGS = {
-    "link_downs": r"link_down_events_phy|link_downed|LinkDownedCounter|Link Down Counter",
+    "link_downs": r"link_down_events_phy|link_downed|LinkDownedCounter|Link Down Counter|"
+    r"carrier_down_count|link-downs",
     "corrupt": r"rx_crc_errors(_phy)?|rx_symbol_err_phy|rx_pcs_symbol_err_phy|rx_icrc_encapsulated|"
     r"symbol_error|"
     r"port_rcv_errors|SymbolErrorCounter|PortRcvErrors|Effective Physical Errors|Symbol Errors|"
-    r"Align(-Err)?|FCS(-Err)?|Symbol(-Err)?|RX_ERR|mac_rx_fcs_err_pkt_num|mac_rx_bad_pkt_num|roce_rx_err_pkt_num",
+    r"Align(-Err)?|FCS(-Err)?|Symbol(-Err)?|RX_ERR|mac_rx_fcs_err_pkt_num|mac_rx_bad_pkt_num|"
+    r"roce_rx_err_pkt_num|in-(crc|fcs)-errors|in-symbol-error|fec-uncorrectable-blocks",
     "oversize": r"rx_oversize_pkts_phy|Giants",
-    "discards": r"[rt]x_discards_phy|port_xmit_discards|PortXmitDiscards|(Out|In)Discards|[RT]X_DRP",
+    "discards": r"[rt]x_discards_phy|port_xmit_discards|PortXmitDiscards|(Out|In)Discards|[RT]X_DRP|"
+    r"(in|out)-discards",
     "no_route": r"sim_rx_no_route",
     "resent": r"packet_seq_err|out_of_sequence|implied_nak_seq_err|roce_adp_retrans|roce_new_pkt_rty_num",
     "timeouts": r"local_ack_timeout_err",
     "retries_exceeded": r"req_transport_retries_exceeded",
     "pauses_sent": r"tx_prio\d_pause|tx_pause_ctrl_phy|Tx PFC\d|TxPPP|mac_tx_pfc_pkt_num|"
-    r"mac_tx_mac_pause_num",
+    r"mac_tx_mac_pause_num|out-mac-pause-frames",
     "pauses_received": r"rx_prio\d_pause|rx_pause_ctrl_phy|Rx PFC\d|RxPPP|mac_rx_pfc_pkt_num|"
-    r"mac_rx_mac_pause_num",
+    r"mac_rx_mac_pause_num|in-mac-pause-frames",
     "pausing_us": r"tx_prio\d_pause_duration|tx_global_pause_duration",
     "paused_us": r"rx_prio\d_pause_duration|rx_global_pause_duration",
     "storm_events": r"tx_pause_storm_error_events",
-    "sent": r"tx_bytes_phy|port_xmit_data|PortXmitData|TX_OK",
-    "corrected": r"rx_corrected_bits_phy",
+    # In bytes. Only SONiC's TX_OK is in packets, which serves to compare the ports of one switch.
+    "sent": r"tx_bytes(_phy)?|port_xmit_data|PortXmitData|mac_tx_total_oct_num|out-octets|TX_OK",
+    # Bits or blocks, so a port can be compared only with its own past.
+    "corrected": r"rx_corrected_bits_phy|fec-corrected-blocks",
     "congestion_notices": r"rp_cnp_handled|roce_rx_cnp_pkt_num",
-    "packets_sent": r"tx_packets_phy|port_xmit_packets|PortXmitPkts|mac_tx_total_pkt_num",
+    "packets_sent": r"tx_packets(_phy)?|port_xmit_packets|PortXmitPkts|mac_tx_total_pkt_num|out-pkts",
     **{f"sent_{p}": rf"tx_prio{p}_bytes" for p in range(8)},
     **{f"pauses_{p}": rf"[rt]x_prio{p}_pause" for p in range(8)},
     **{f"overflows_{p}": rf"rx_prio{p}_buf_discard" for p in range(8)},
@@ -48,6 +53,11 @@ _LARGEST = 2**62
 @lru_cache(100_000)
 def columns_of(name: str) -> tuple[int, ...]:
     return tuple(i for i, names in enumerate(_MEANINGS.values()) if re.fullmatch(names, name))
+
+
+def scale_of(name: str) -> int:
+    """What one count is worth in its column. InfiniBand counts data in words of four bytes."""
+    return 4 if name in ("port_xmit_data", "PortXmitData") else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +116,8 @@ def port_table(facts: Sequence[PortCounters]) -> PortTable:
         for sample, fact in [(1, samples[-1]), (0, samples[0])][: len(samples)]:
             for name, count in fact.values.items():
                 for column in columns_of(name) if count else ():
-                    values[row, column, sample] = max(values[row, column, sample], min(count, _LARGEST))
+                    worth = min(count * scale_of(name), _LARGEST)
+                    values[row, column, sample] = max(values[row, column, sample], worth)
         first_s, last_s = samples[0].time_s, samples[-1].time_s
         timed_s = last_s - first_s if first_s is not None and last_s is not None else None
         spans.append((timed_s if len(samples) > 1 else samples[0].since_s) or np.nan)

@@ -26,6 +26,7 @@ from typing import NamedTuple
 
 MAX_OUTPUT_BYTES = 4 << 20
 TIMEOUT_S, INTERVAL_S = 20.0, 5.0
+TIMED_OUT = "railwright-collect: timed out after"
 
 _COMMANDS = (
     "hostname",
@@ -101,7 +102,7 @@ def run(command: str, timeout_s: float) -> Output:
         try:
             process.wait(timeout_s)
         except subprocess.TimeoutExpired:
-            note = f"\nrailwright-collect: timed out after {timeout_s:g} s"
+            note = f"\n{TIMED_OUT} {timeout_s:g} s"
             # One that is stuck in a driver cannot be ended, so it is not waited for long.
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -113,7 +114,8 @@ def run(command: str, timeout_s: float) -> Output:
     return Output(command, start_s, data[:MAX_OUTPUT_BYTES].decode(errors="replace") + note)
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
+    """Nothing, if it cannot be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -123,23 +125,27 @@ def _read(path: Path) -> str:
 def _tree(folder: Path, patterns: Iterable[str]) -> Output:
     """As `grep -r .` would print them."""
     start_s = time.time()
-    values = ((path, _read(path)) for pattern in patterns for path in sorted(folder.glob(pattern)))
+    values = ((path, read(path)) for pattern in patterns for path in sorted(folder.glob(pattern)))
     lines = [f"{path}:{value}" for path, value in values if value and value != _EMPTY_GID]
     return Output(f"grep -r . {folder}", start_s, "\n".join(lines))
 
 
 def _interrupts(device: Path) -> Output:
     numbers = [irq.name for irq in device.glob("device/msi_irqs/*")]
-    cpus = {_read(Path("/proc/irq", number, "effective_affinity_list")) for number in numbers} - {""}
+    cpus = {read(Path("/proc/irq", number, "effective_affinity_list")) for number in numbers} - {""}
     text = f"{device.name}/irqs/effective_affinity_list:{','.join(sorted(cpus))}" if cpus else ""
     return Output("cat /proc/irq/*/effective_affinity_list", time.time(), text)
+
+
+def npu_numbers() -> list[str]:
+    return sorted(path.name[len("davinci") :] for path in Path("/dev").glob("davinci[0-9]*"))
 
 
 def gather(sysfs: Path, interval_s: float, timeout_s: float) -> list[Output]:
     rdma = sysfs / "class/infiniband"
     devices = sorted(rdma.glob("*"))
     netdevs = sorted({shlex.quote(path.name) for path in rdma.glob("*/device/net/*")})
-    npus = sorted(path.name[len("davinci") :] for path in Path("/dev").glob("davinci[0-9]*"))
+    npus = npu_numbers()
     once = [
         *_COMMANDS,
         *(f"mlnx_qos -i {name}" for name in netdevs),
@@ -171,7 +177,7 @@ def gather(sysfs: Path, interval_s: float, timeout_s: float) -> list[Output]:
         _tree(rdma, (f"*/{pattern}" for pattern in _STATE)),
         _tree(sysfs / "devices/system/cpu", _CPU),
         *map(_interrupts, devices),
-        *(Output(f"cat {path}", time.time(), _read(Path(path))) for path in _FILES),
+        *(Output(f"cat {path}", time.time(), read(Path(path))) for path in _FILES),
         Output("env", time.time(), "\n".join(settings)),
     ]
     return [output for output in outputs if output.text.strip()]

@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from railwright.arrays import Flags, Longs, floats
-from railwright.doctor.ports import NAMES, PortTable, columns_of
+from railwright.doctor.ports import NAMES, PortTable, columns_of, scale_of
 from railwright.facts.base import Origin
 from railwright.facts.counters import Counters
 from railwright.facts.network import PortCounters
@@ -32,7 +32,7 @@ class Layout:
     is_switch: bool
     is_simulated: bool
     cells: Longs
-    """Three rows: a counter, its port, and a column of the doctor's table that it counts towards."""
+    """Four rows: a counter, its port, a column of the doctor's table that it counts towards, and its scale."""
 
 
 @lru_cache(256)
@@ -50,9 +50,11 @@ def read_layout(data: bytes) -> Layout:
         raise ValueError("the layout is too large")
     if len(port_of) != len(names) or (port_of >= len(ports)).any() or len(set(ports)) < len(ports):
         raise ValueError("the layout's counters do not match its ports")
-    cells = [(i, port_of[i], column) for i, name in enumerate(names) for column in columns_of(name)]
+    cells = [
+        (i, port_of[i], column, scale_of(name)) for i, name in enumerate(names) for column in columns_of(name)
+    ]
     return Layout(
-        ports, names, port_of, sent.is_switch, sent.is_simulated, np.array(cells, np.int64).reshape(-1, 3).T
+        ports, names, port_of, sent.is_switch, sent.is_simulated, np.array(cells, np.int64).reshape(-1, 4).T
     )
 
 
@@ -79,6 +81,7 @@ class Rows:
     counters: Longs
     cells: Longs
     """Where in the flattened table each of `counters` goes."""
+    scales: np.ndarray
 
 
 class Series:
@@ -117,7 +120,7 @@ class Series:
         moved = np.flatnonzero(grown > 0)
         # Stored by column, which is how the rules read it. The first sample stays zero.
         values = np.zeros((2, len(NAMES), len(rows.ports)), np.int64)
-        np.maximum.at(values[1].reshape(-1), rows.cells[moved], grown[moved])
+        np.maximum.at(values[1].reshape(-1), rows.cells[moved], grown[moved] * rows.scales[moved])
         span_s = max(now_s - self._times_s[oldest], 1e-9)
         return PortTable(
             Counters(rows.places, NAMES, floats([now_s - span_s, now_s]), values.T, "agents"),
@@ -177,8 +180,8 @@ class Series:
         hosts = tuple(block.host for block in blocks for _ in block.layout.ports)
         ports = tuple(port for block in blocks for port in block.layout.ports)
         cell_counts = [block.layout.cells.shape[1] for block in blocks]
-        counter, port, column = np.concatenate(
-            [np.zeros((3, 0), int), *(b.layout.cells for b in blocks)], axis=1
+        counter, port, column, scales = np.concatenate(
+            [np.zeros((4, 0), int), *(b.layout.cells for b in blocks)], axis=1
         )
         return Rows(
             hosts,
@@ -188,6 +191,7 @@ class Series:
             {block.host: range(first_rows[i], first_rows[i + 1]) for i, block in enumerate(blocks)},
             counter + np.repeat(np.array([block.first for block in blocks], int), cell_counts),
             column * len(ports) + port + np.repeat(first_rows[:-1], cell_counts),
+            scales.astype(np.int8),
         )
 
 
