@@ -13,7 +13,7 @@ from railwright.watch.views import wording
 from railwright.watch.views.rates import MEASURES, highest
 from railwright.watch.views.server import Response
 from railwright.watch.views.snapshots import Lookout, Snapshot
-from railwright.watch.views.status import ClusterStatus
+from railwright.watch.views.status import ClusterStatus, Load
 from railwright.watch.views.webhook import Webhook
 
 SMALL_CLUSTER_PORTS, WORST_PORTS, MOST_JOBS = 512, 20, 100
@@ -42,13 +42,19 @@ class Metrics(Collector):
             yield _gauge(
                 "tick_age_seconds", "Since the rules ran.", time.monotonic() - self._lookout.ticked_s
             )
-            yield _gauge("tick_interval_seconds", "The option --interval.", self._lookout.interval_s)
-            yield _gauge("tick_duration_seconds", "Of the last run of the rules.", snapshot.tick_s)
-            yield CounterMetricFamily("railwright_reports", "Taken in this term.", snapshot.reports)
+            yield _gauge("tick_interval_seconds", "The option --interval.", self._lookout.timing.interval_s)
+            yield from _load(snapshot.status.load)
             yield from _cluster(snapshot.status)
             yield from _alerts(snapshot.status)
             yield from _jobs(snapshot.status)
             yield from _ports(snapshot)
+
+
+def _load(load: Load) -> Iterator[Metric]:
+    yield _gauge("tick_duration_seconds", "Of the last run of the rules.", load.tick_s)
+    yield _gauge("backlog_seconds", "How long the oldest batch has been waiting.", load.behind_s)
+    yield CounterMetricFamily("railwright_reports", "Taken in this term.", load.reports)
+    yield CounterMetricFamily("railwright_refused_reports", "Refused in this term.", load.refused_reports)
 
 
 def _cluster(status: ClusterStatus) -> Iterator[Metric]:
@@ -80,10 +86,12 @@ def _jobs(status: ClusterStatus) -> Iterator[Metric]:
     jobs = wording.troubled_first(status.jobs)[:MOST_JOBS]
     yield _gauges("jobs", "Jobs that report.", "state", Counter(job.state for job in status.jobs).items())
     yield _gauges("job_ranks", "Ranks of a job.", "job_name", [(job.name, job.ranks) for job in jobs])
-    steps = [(job.name, job.steps) for job in jobs if job.steps is not None]
+    steps = [(job.name, job.steps) for job in jobs]
     yield _gauges("job_steps", "Steps that a job has finished.", "job_name", steps)
     times = [(job.name, job.step_s) for job in jobs if job.step_s]
     yield _gauges("job_step_seconds", "How long a job's steps take.", "job_name", times)
+    speeds = [(job.name, job.bandwidth_gbs * 1e9) for job in jobs if job.bandwidth_gbs]
+    yield _gauges("job_bandwidth_bytes_per_second", "While it is in collectives.", "job_name", speeds)
 
 
 def _ports(snapshot: Snapshot) -> Iterator[Metric]:

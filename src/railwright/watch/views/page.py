@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from railwright.arrays import Floats
+from railwright.arrays import Floats, floats
 from railwright.watch.monitor.alerts import Alert
 from railwright.watch.monitor.hosts import End
 from railwright.watch.views import wording
@@ -56,10 +56,16 @@ def _state(lookout: Lookout, query: Mapping[str, str]) -> Response:
     if (snapshot := lookout.snapshot()) is None:
         return _json({"leads": False})
     age_s = time.monotonic() - lookout.ticked_s
-    is_stale = age_s > max(_LEAST_STALE_S, _STALE_INTERVALS * lookout.interval_s)
+    is_stale = age_s > max(_LEAST_STALE_S, _STALE_INTERVALS * lookout.timing.interval_s)
     chart = None if query.get("chart") == snapshot.chart.id else _chart(snapshot.chart)
     return _json(
-        {"leads": True, "age_s": age_s, "is_stale": is_stale, "chart": chart}
+        {
+            "leads": True,
+            "age_s": age_s,
+            "is_stale": is_stale,
+            "window_s": lookout.timing.window_s,
+            "chart": chart,
+        }
         | _summary(snapshot)
         | _heat(snapshot, measure)
     )
@@ -84,7 +90,6 @@ def _summary(snapshot: Snapshot) -> dict[str, Any]:
         "is_simulated": status.is_simulated,
         "verdict": wording.verdict(status),
         "lines": wording.overview(status),
-        "window_s": snapshot.window_s,
         "jobs": [wording.job_cells(job) for job in wording.troubled_first(status.jobs)[:_MOST_JOBS]],
         "more_jobs": max(0, len(status.jobs) - _MOST_JOBS),
         "alerts": [_alert(alert, snapshot.chart) for alert in status.alerts[:_MOST_ALERTS]],
@@ -130,7 +135,8 @@ def _levels(rates: Floats, top: float, *, is_linear: bool) -> Floats:
     """Faults span many orders of magnitude, and the least of them must differ from none."""
     if not top:
         return rates
-    return np.ceil(_TOP * np.minimum(1, rates / top if is_linear else np.log1p(rates) / math.log1p(top)))
+    shares = rates / top if is_linear else np.log1p(rates) / math.log1p(top)
+    return floats(np.ceil(_TOP * np.minimum(1, shares)))
 
 
 def _cable(lookout: Lookout, query: Mapping[str, str]) -> Response:

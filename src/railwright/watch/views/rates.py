@@ -1,16 +1,14 @@
 """What the page and the metrics show of each port."""
 
-import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from railwright.arrays import Flags, Floats, Longs
 from railwright.doctor.ports import NAMES, PortTable
-from railwright.watch.monitor.series import Layout, Rows
+from railwright.watch.monitor.series import Rows
 
 
 @dataclass(frozen=True)
@@ -45,20 +43,15 @@ class Chart:
     rows: Rows
     is_counted: Flags
     """Columns by ports."""
-    sent_unit_bytes: Floats
 
     def row_of(self, host: str, port: str) -> int | None:
         return next((row for row in self.rows.of_host.get(host, ()) if self.rows.ports[row] == port), None)
 
 
-def chart_of(rows: Rows, layouts: Mapping[str, Layout | None]) -> Chart:
-    is_counted, units = np.zeros((len(NAMES), len(rows.ports)), bool), np.full(len(rows.ports), np.nan)
+def chart_of(rows: Rows) -> Chart:
+    is_counted = np.zeros((len(NAMES), len(rows.ports)), bool)
     is_counted.reshape(-1)[rows.cells] = True
-    for host, own in rows.of_host.items():
-        # Its layout may have changed since the tick. Then the next tick has new rows.
-        if (layout := layouts.get(host)) and len(layout.ports) == len(own):
-            units[own.start : own.stop] = _sent_units(layout)
-    return Chart(secrets.token_hex(6), rows, is_counted, units)
+    return Chart(secrets.token_hex(6), rows, is_counted)
 
 
 def rates_of(table: PortTable, chart: Chart) -> Rates:
@@ -67,7 +60,6 @@ def rates_of(table: PortTable, chart: Chart) -> Rates:
         grown = np.sum([table[column] for column in measure.columns], axis=0, dtype=float)
         is_counted = chart.is_counted[[NAMES.index(column) for column in measure.columns]].any(axis=0)
         rates[name] = np.where(is_counted, grown / table.span_s, np.nan)
-    rates["traffic"] *= chart.sent_unit_bytes
     return rates
 
 
@@ -77,17 +69,3 @@ def highest(rates: Floats, count: int) -> Longs:
     if len(rows) > count:
         rows = np.sort(rows[np.argpartition(-rates[rows], count)[:count]])
     return rows[np.argsort(-rates[rows], kind="stable")]
-
-
-@lru_cache(256)
-def _sent_units(layout: Layout) -> Floats:
-    """The table's `sent` is in the unit of its tool: bytes, InfiniBand's words of four, or even packets."""
-    units = np.full(len(layout.ports), np.nan)
-    for counter, port, _ in layout.cells[:, layout.cells[2] == NAMES.index("sent")].T:
-        name = layout.names[counter]
-        # Of several the table has the largest count, which is that in the smallest unit.
-        if re.search("byte|oct", name, re.IGNORECASE):
-            units[port] = 1
-        elif name in ("port_xmit_data", "PortXmitData"):
-            units[port] = np.fmin(units[port], 4)
-    return units

@@ -1,6 +1,5 @@
 """A read-only HTTP server in threads, with bounds on its connections and on the time of each."""
 
-import ipaddress
 import logging
 import socket
 import ssl
@@ -14,6 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from railwright.watch.plane.addresses import Address
 
 MOST_CONNECTIONS, CONNECTION_S = 32, 15.0
 
@@ -41,13 +42,6 @@ Routes = Mapping[str, Callable[[Mapping[str, str]], Response]]
 
 Secure = Callable[[socket.socket], ssl.SSLSocket]
 """It shakes hands, and raises OSError for a client that may not look."""
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @contextmanager
@@ -129,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ValueError:
             return Response(b"That is not a URL.\n", code=400)
         # A site that points its own name at 127.0.0.1 could otherwise read this through a browser.
-        if self.server.secure is None and not is_loopback(host or ""):
+        if self.server.secure is None and not Address(host or "", 0).is_loopback:
             return Response(b"Ask for localhost, or for a loopback address.\n", code=421)
         if url.path not in self.server.routes:
             return Response(b"There is / and /metrics.\n", code=404)

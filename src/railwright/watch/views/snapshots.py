@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from railwright.watch.leader import Leader
 from railwright.watch.monitor.hosts import End
+from railwright.watch.options import Timing
 from railwright.watch.views.rates import Chart, Rates, chart_of, rates_of
 from railwright.watch.views.status import ClusterStatus, read_status
 
@@ -21,9 +22,6 @@ class Snapshot:
     status: ClusterStatus
     chart: Chart
     rates: Rates
-    window_s: float
-    tick_s: float
-    reports: int
 
 
 class Lookout:
@@ -32,8 +30,8 @@ class Lookout:
     Its methods are for threads, and raise TimeoutError if the controller's loop is stuck.
     """
 
-    def __init__(self, leader: Callable[[], Leader | None], interval_s: float) -> None:
-        self.interval_s = interval_s
+    def __init__(self, leader: Callable[[], Leader | None], timing: Timing) -> None:
+        self.timing = timing
         self.ticked_s = time.monotonic()
         """When the rules last ran."""
         self._leader, self._loop = leader, asyncio.get_running_loop()
@@ -46,7 +44,7 @@ class Lookout:
         if not self._lock.acquire(timeout=_PATIENCE_S):
             raise TimeoutError
         try:
-            if time.monotonic() - self._taken_s >= self.interval_s:
+            if time.monotonic() - self._taken_s >= self.timing.interval_s:
                 self._last, self._taken_s = self._take(), time.monotonic()
             return self._last
         finally:
@@ -57,20 +55,12 @@ class Lookout:
 
     def _take(self) -> Snapshot | None:
         # A tick replaces the table and its rows, and never changes them, so they need no copy.
-        found = self._ask(
-            lambda leader: (
-                leader.status(),
-                leader.monitor.table,
-                leader.monitor.rows,
-                {name: host.layout for name, host in leader.monitor.hosts.by_name.items()},
-                (leader.options.timing.window_s, leader.tick_s, leader.reports),
-            )
-        )
+        found = self._ask(lambda leader: (leader.status(), leader.monitor.table, leader.monitor.rows))
         if found is None:
             return None
-        status, table, rows, layouts, health = found
-        chart = self._last.chart if self._last and self._last.chart.rows is rows else chart_of(rows, layouts)
-        return Snapshot(read_status(status), chart, rates_of(table, chart), *health)
+        status, table, rows = found
+        chart = self._last.chart if self._last and self._last.chart.rows is rows else chart_of(rows)
+        return Snapshot(read_status(status), chart, rates_of(table, chart))
 
     def _ask(self, read: Callable[[Leader], T]) -> T | None:
         async def on_loop() -> T | None:

@@ -24,10 +24,14 @@ class HostStatus:
 @dataclass(frozen=True)
 class JobStatus:
     name: str
+    state: str
+    size: int
     ranks: int
-    state: str = "running"
-    steps: int | None = None
-    step_s: float | None = None
+    """Those that have reported."""
+    hosts: tuple[str, ...]
+    steps: int
+    step_s: float | None
+    bandwidth_gbs: float | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,16 @@ class CongestionStatus:
 
 
 @dataclass(frozen=True)
+class Load:
+    """Of the controller, in this term."""
+
+    reports: int
+    refused_reports: int
+    tick_s: float
+    behind_s: float
+
+
+@dataclass(frozen=True)
 class ClusterStatus:
     term: int
     is_simulated: bool
@@ -54,6 +68,7 @@ class ClusterStatus:
     """Errors first, and then the oldest."""
     alerts_left_out: int
     """Those that would be open, but for the limit."""
+    load: Load
     fenced: tuple[str, ...] = ()
     quarantined: tuple[str, ...] = ()
     rollout: RolloutStatus | None = None

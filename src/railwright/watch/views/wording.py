@@ -11,6 +11,7 @@ from railwright.watch.monitor.alerts import Alert, Effect
 from railwright.watch.views.status import ClusterStatus, HostStatus, JobStatus
 
 _LONGEST, _FEW = 300, 6
+_UNTROUBLED = {"running": 1, "starting": 1, "finished": 2}
 
 
 def one_line(text: str) -> str:
@@ -46,11 +47,13 @@ def overview(status: ClusterStatus) -> list[str]:
     for state, names in (("fenced", status.fenced), ("quarantined", status.quarantined)):
         if names:
             lines.append(f"{len(names):,} {state}: {host_list(names)}.")
-    if status.congestion:
+    if status.congestion and status.congestion.level != "off":
         lines.append(f"Congestion: {status.congestion.level}.")
     if rollout := status.rollout:
         why = f" ({shortened(rollout.reason.rstrip('.'))})" if rollout.reason else ""
-        lines.append(f"Rollout {rollout.version}: {rollout.phase.replace('_', ' ')}{why}.")
+        lines.append(f"Rollout {rollout.version}: {rollout.phase}{why}.")
+    if status.load.behind_s >= 1:
+        lines.append(f"The controller is {format_time(status.load.behind_s)} behind the reports.")
     return lines
 
 
@@ -62,12 +65,12 @@ def _devices(devices: Sequence[HostStatus], noun: str) -> str:
 
 
 def troubled_first(jobs: Iterable[JobStatus]) -> list[JobStatus]:
-    return sorted(jobs, key=lambda job: (job.state == "finished", job.state == "running", -job.ranks))
+    return sorted(jobs, key=lambda job: (_UNTROUBLED.get(job.state, 0), -job.size))
 
 
 def job_cells(job: JobStatus) -> tuple[str, ...]:
-    steps = "" if job.steps is None else f"{job.steps:,}"
-    return job.name, job.state, f"{job.ranks:,}", steps, format_time(job.step_s) if job.step_s else ""
+    ranks = f"{job.ranks:,}" + ("" if job.ranks == job.size else f" of {job.size:,}")
+    return job.name, job.state, ranks, f"{job.steps:,}", format_time(job.step_s) if job.step_s else ""
 
 
 def effect_text(effect: Effect) -> str:
