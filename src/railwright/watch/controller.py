@@ -37,6 +37,7 @@ class Controller:
     async def run(self) -> None:
         """Until it is cancelled. Bad options raise InputError before it serves."""
         options = self.options
+        _ = options.plan  # it is slow to make, and so is made before anybody waits
         async with AsyncExitStack() as stack:
             makers: list[MakeParts] = [acting(options), job_parts(options)]
             store = await open_store(options)

@@ -53,7 +53,7 @@ class Leader:
         self, options: ControllerOptions, store: Store, term: int, stored: Mapping[str, bytes]
     ) -> None:
         self.options, self.store, self.term = options, store, term
-        self.monitor, self.notices = Monitor(options.timing), Notices()
+        self.monitor, self.notices = Monitor(options.timing, options.plan), Notices()
         self.parts: list[Part] = []
         self.tick_s = 0.0
         """How long the last tick took."""
@@ -68,6 +68,7 @@ class Leader:
         """The open ones that are stored, and so may be shown."""
         now_s = time.monotonic()
         self.monitor.alerts.restore(self.alerts, now_s)
+        self.monitor.hosts.expect(options.plan.hosts if options.plan else (), now_s)
         if "hosts" in stored:
             self.monitor.hosts.expect(json.loads(zlib.decompress(stored["hosts"])), now_s)
 

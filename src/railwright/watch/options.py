@@ -1,10 +1,12 @@
 """How a controller runs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from railwright.cluster.model import Cluster
 from railwright.errors import bad_input
+from railwright.watch.monitor.cables import Plan
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class ControllerOptions:
     webhook: str | None = None
     otlp: str | None = None
     timing: Timing = Timing()
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        """The hosts and cables of `cluster`. For a large one, the first use takes seconds."""
+        return Plan(self.cluster) if self.cluster else None
     etcd_tls: Path | None = None
     """A folder of certificates that etcd accepts."""
     etcd_prefix: str = "/railwright"

@@ -9,7 +9,8 @@ from railwright.doctor.case import Case
 from railwright.doctor.diagnosis import RULES
 from railwright.doctor.ports import PortTable, port_table
 from railwright.doctor.rule import Hit, Rule
-from railwright.facts.base import Fact
+from railwright.facts.base import Event, Fact
+from railwright.facts.host import PciDevice
 from railwright.facts.network import Optic, Port, PortCounters
 from railwright.files.hostlists import compress
 from railwright.watch.monitor.hosts import Host, Hosts
@@ -36,6 +37,7 @@ _MOST_HITS, _MOST_HOSTS_A_TICK = 200, 1000
 _FEW_SILENT = 3
 
 SILENT = live_rule("host.silent", "A host's lease has lapsed", 90, ("hang", "slow", "resends", "retries"))
+BLIND = live_rule("host.unreadable", "A driver or a tool no longer answers the agent", 20)
 _NO_PORTS = port_table([])
 
 
@@ -52,7 +54,7 @@ class Checks:
             del hosts.changed[name]
             host = hosts.by_name.get(name)
             self._of_host.pop(name, None)
-            if host and (found := self._run(_ON_ONE_HOST, host.all_facts())):
+            if host and (found := [*self._run(_ON_ONE_HOST, host.all_facts()), *_blindness(host)]):
                 self._of_host[name] = found
         if hosts.have_ports_changed:
             hosts.have_ports_changed = False
@@ -83,22 +85,39 @@ class Checks:
 
     def sign_of(self, rule: Rule, hit: Hit, layer: Layer) -> Sign:
         fact = hit.facts[0]
-        port = (
-            fact.name
-            if isinstance(fact, Port)
-            else fact.port
-            if isinstance(fact, PortCounters | Optic)
-            else ""
-        )
+        port = _port_of(fact)
         own = "/".join(filter(None, (fact.host, port or hit.subject)))
         if not port:
-            return Sign(rule, replace(hit, places=hit.places or (own,)), layer, own, (fact.host,))
+            # Tools name one accelerator in several ways, and one that fails takes its peers' links with it.
+            subject = f"{fact.host}/accelerators" if layer == Layer.HOST else own
+            return Sign(rule, replace(hit, places=hit.places or (own,)), layer, subject, (fact.host,))
         cable, ends = cable_at((fact.host, port), self._hosts.peers)
         if rule.shows:  # wherever it shows, it is one symptom
             return Sign(rule, replace(hit, places=(own,)), layer, rule.name, (fact.host,), ends[:1])
-        if layer >= Layer.PAUSES and not hit.places:  # the fault of this end, not of the cable
+        # The fault of this end, and not of the cable.
+        if (layer >= Layer.PAUSES or layer == Layer.HOST) and not hit.places:
             return Sign(rule, replace(hit, places=(own,)), layer, cable, (fact.host,), ends)
         return Sign(rule, replace(hit, places=(cable,)), layer, cable, tuple(host for host, _ in ends), ends)
+
+
+def _port_of(fact: Fact) -> str:
+    """A NIC's PCIe link goes with its port, since a host that drains it too slowly makes it pause."""
+    if isinstance(fact, Port) or (isinstance(fact, PciDevice) and fact.role == "nic"):
+        return fact.name
+    if isinstance(fact, Event) and fact.name == "aer" and not fact["device"].startswith(("GPU", "NPU")):
+        return fact["device"]
+    return fact.port if isinstance(fact, PortCounters | Optic) else ""
+
+
+def _blindness(host: Host) -> Iterator[Sign]:
+    if hangs := [
+        fact for fact in host.all_facts() if isinstance(fact, Event) and fact.name == "source_hangs"
+    ]:
+        fix = "Look in dmesg for a device that has stopped answering. Until then, its faults go unseen."
+        hit = Hit(hangs, "", hangs[0].at.text[:300], fix, places=(host.name,))
+        is_of_accelerators = hangs[0]["source"] == "accelerators"
+        subject = f"{host.name}/{'accelerators' if is_of_accelerators else 'agent'}"
+        yield Sign(BLIND, hit, Layer.HOST, subject, (host.name,))
 
 
 def _silences(names: list[str]) -> Iterator[Sign]:

@@ -8,14 +8,13 @@ import numpy as np
 from railwright.facts.base import Fact
 from railwright.facts.codec import decode_facts
 from railwright.facts.network import Neighbour, Port
-from railwright.watch.monitor.series import MAX_NAME_LENGTH, Layout, Series, read_layout
+from railwright.watch.monitor.cables import Cables, Plan, Trust
+from railwright.watch.monitor.cables import End as End
+from railwright.watch.monitor.series import MAX_NAME_LENGTH, MAX_PORTS, Layout, Series, read_layout
 from railwright.watch.options import Timing
 from railwright.watch.wire.watch_pb2 import Report
 
 MAX_HOSTS, MAX_TOPICS = 200_000, 32
-
-End = tuple[str, str]
-"""A host or a switch, and its port."""
 
 
 @dataclass
@@ -41,10 +40,11 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, plan: Plan | None = None) -> None:
         self.by_name: dict[str, Host] = {}
         self.series = Series(timing.window_ticks)
-        self.peers: dict[End, End] = {}
+        self._cables, self._plan = Cables(), plan
+        self.peers = self._cables.peers
         """Both ways. It outlasts LLDP's entry, which goes when the link does."""
         self.changed: dict[str, None] = {}
         """Hosts whose facts the rules have yet to see, oldest first."""
@@ -60,7 +60,9 @@ class Hosts:
             self.by_name.setdefault(name, Host(name, now_s))
 
     def forget(self, name: str) -> None:
-        del self.by_name[name]
+        layout = self.by_name.pop(name).layout
+        for port in layout.ports if layout else ():
+            self._cables.cut((name, port))
         self.series.remove(name)
         self.changed[name] = None
         self.have_names_changed = self.have_ports_changed = True
@@ -85,6 +87,9 @@ class Hosts:
             raise ValueError("the totals do not match the layout")
         if is_whole and not (is_known and layout is host.layout):
             self.series.begin(host.name, layout, totals)
+            if self._plan and layout is not host.layout:
+                for near, far in self._plan.cables(host.name, layout.ports):
+                    self._cables.join(near, far, Trust.PLAN)
             host.epoch, host.layout = report.epoch, layout
         elif len(totals):
             try:
@@ -143,11 +148,24 @@ class Hosts:
         self.have_ports_changed |= ports != [fact for fact in host.all_facts() if isinstance(fact, Port)]
 
     def _noted(self, host: Host, fact: Fact) -> Fact:
-        if isinstance(fact, Neighbour):
-            near, far = (host.name, fact.port), (fact.peer, fact.peer_port)
-            self.peers[near], self.peers[far] = far, near
+        if isinstance(fact, Port) and fact.netdev:
+            self._cables.rename((host.name, fact.netdev), (host.name, fact.name))
+        if isinstance(fact, Neighbour) and host.is_switch:
+            self._join_from_switch((host.name, fact.port), fact)
+        elif isinstance(fact, Neighbour):
+            self._cables.join((host.name, fact.port), (fact.peer, fact.peer_port), Trust.HOST)
         elif isinstance(fact, Port) and fact.state == "active":
-            host.active_ports.add(fact.name)
+            if len(host.active_ports) < MAX_PORTS:
+                host.active_ports.add(fact.name)
         elif isinstance(fact, Port) and fact.state and fact.name in host.active_ports:
             return replace(fact, physical="cabled")
         return fact
+
+    def _join_from_switch(self, near: End, fact: Neighbour) -> None:
+        """A switch knows a host's port by its interface or its MAC address, and not by its RDMA device."""
+        peer = self.by_name.get(fact.peer)
+        ports = (each for each in peer.all_facts() if isinstance(each, Port)) if peer else ()
+        if port := next((each for each in ports if fact.peer_port in (each.name, each.netdev)), None):
+            self._cables.join(near, (fact.peer, port.name), Trust.SWITCH)
+        elif self.peers.get(near, ("", ""))[0] != fact.peer:
+            self._cables.join(near, (fact.peer, fact.peer_port), Trust.PLAN)

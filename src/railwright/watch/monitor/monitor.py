@@ -3,6 +3,7 @@
 from railwright.doctor.ports import PortTable, port_table
 from railwright.watch.jobs.tracking import Jobs
 from railwright.watch.monitor.alerts import Alerts, Change
+from railwright.watch.monitor.cables import Plan
 from railwright.watch.monitor.checks import Checks
 from railwright.watch.monitor.hosts import Hosts
 from railwright.watch.monitor.signs import Layer
@@ -14,8 +15,8 @@ from railwright.watch.wire.watch_pb2 import Report
 class Monitor:
     """`now_s` may come from any clock that never goes back."""
 
-    def __init__(self, timing: Timing) -> None:
-        self.hosts = Hosts(timing)
+    def __init__(self, timing: Timing, plan: Plan | None = None) -> None:
+        self.hosts = Hosts(timing, plan)
         self.jobs = Jobs(timing, self.hosts)
         self.alerts = Alerts(timing, self._is_switch)
         self.table: PortTable = port_table([])

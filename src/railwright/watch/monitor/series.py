@@ -32,7 +32,7 @@ class Layout:
     is_switch: bool
     is_simulated: bool
     cells: Longs
-    """Four rows: a counter, its port, a column of the doctor's table that it counts towards, and its scale."""
+    """Four rows: a counter, its port, the column of the doctor's table that it goes to, and its scale."""
 
 
 @lru_cache(256)

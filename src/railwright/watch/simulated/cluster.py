@@ -96,7 +96,7 @@ class SimulatedCluster:
         with self._lock:
             knobs = {row: nic.knobs() for row, nic in self._nics.items()}
             runs = {row: rates_of(len(self.hosts), own, faults, seed) for row, own in knobs.items()}
-            per_s = sum(run.per_s for run in runs.values()) / np.float64(len(runs))
+            per_s = np.mean([run.per_s for run in runs.values()], axis=0)
             for row, run in runs.items():
                 per_s[row] = run.per_s[row]
             self._counts += per_s * seconds

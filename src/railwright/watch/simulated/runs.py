@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from railwright import progress
 from railwright.arrays import Flags, Floats
 from railwright.cluster.loading import load_cluster
 from railwright.cluster.model import Cluster
@@ -61,8 +62,9 @@ def _traffic(hosts: int) -> Flows:
 
 @lru_cache(512)
 def rates_of(hosts: int, knobs: Knobs, faults: tuple[Fault, ...], seed: int) -> Rates:
-    fabric = build_fabric(cluster_of(hosts, knobs, faults))
-    counters = simulate_packets(fabric, _traffic(hosts), seed=seed, until_us=_RUN_US).port_counters()
+    with progress.listening(lambda *_: None):  # a run is over in a moment
+        fabric = build_fabric(cluster_of(hosts, knobs, faults))
+        counters = simulate_packets(fabric, _traffic(hosts), seed=seed, until_us=_RUN_US).port_counters()
     per_s = counters.values[:, :, -1] / (_RUN_US / 1e6)
     per_s[:, counters.names.index("link_down_events_phy")] = 0  # which happens once, and is no rate
     return Rates(counters.places, counters.names, per_s, counters.increase("link_down_events_phy") > 0)
