@@ -21,7 +21,8 @@ _threads = set()
 
 def registered_buffers():
     """As the kernel counts them, for this process. The rings are larger than any."""
-    _threads.update(map(int, os.listdir("/proc/self/task")))  # its "pid" is the thread that registered
+    # What it calls "pid" is the thread that registered.
+    _threads.update(int(task.name) for task in Path("/proc/self/task").iterdir())
     listed = subprocess.run(["/bin/rdma", "-j", "resource", "show", "mr"], capture_output=True, check=True)
     return sum(each["pid"] in _threads and each["mrlen"] == 4 * ITEMS for each in json.loads(listed.stdout))
 
