@@ -31,24 +31,6 @@ def open_mpi():
     return np.asarray, lambda array: MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, array)
 
 
-def pccl(rank, size, folder):
-    import pccl
-
-    address, started = "127.0.0.1:48148", Path(folder) / "master"
-    if master := rank == 0 and pccl.MasterNode(address):
-        master.run()
-        started.touch()
-    while not started.exists():
-        time.sleep(0.05)
-    comm = pccl.Communicator(address)
-    comm.master = master
-    comm.connect()
-    while comm.get_attribute(pccl.Attribute.GLOBAL_WORLD_SIZE) < size:
-        comm.update_topology()
-        time.sleep(0.05)
-    return np.asarray, lambda array: comm.all_reduce(array, array, op=pccl.ReduceOp.SUM)
-
-
 def median_us(wrap, all_reduce, size_bytes, ranks):
     """Calls follow each other without a barrier, as in nccl-tests."""
 
@@ -77,11 +59,10 @@ def main():
         "backend": lambda: pytorch("railwright", rank, size, folder),
         "railwright": lambda: railwright(rank, size, folder),
         "mpi": open_mpi,
-        "pccl": lambda: pccl(rank, size, folder),
     }[library]()
     times_us = [median_us(wrap, all_reduce, int(size_bytes), size) for size_bytes in sizes]
     Path(folder, f"rank{rank}.json").write_text(json.dumps(times_us))
-    if library in ("pccl", "gloo"):  # which may hang or abort on the way out
+    if library == "gloo":  # which may abort on the way out
         while len(list(Path(folder).glob("rank*.json"))) < size:
             time.sleep(0.05)
         os._exit(0)

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <deque>
 
+#include "transport/copier.hpp"
 #include "transport/path.hpp"
 
 namespace railwright::transport {
@@ -95,14 +96,15 @@ class ShmOutlet final : public Outlet {
   }
 
   void put(const Header& header, const std::byte* payload, const Window* window) override {
-    const bool is_pulled = window && header.length >= kLeastPulledBytes && ring_.control().can_pull;
+    const bool is_pulled =
+        window && header.length >= kLeastPulledBytes && ring_.control().can_pull && !copier_.streams();
     const Mark mark = is_pulled ? kPulled : kInline;
     const size_t bytes = footprint(mark, header);
     if (bytes > until_the_end(written_)) publish(kWrap, until_the_end(written_));
     if (is_pulled)
       std::memcpy(ring_.payload(written_), &payload, sizeof payload);
     else if (header.length)
-      std::memcpy(ring_.payload(written_), payload, header.length);
+      copier_.copy(ring_.payload(written_), payload, header.length);
     ring_.cell(written_).header = header;
     publish(mark, bytes);
     ring_.wake(ring_.control().inlet_sleeps);
@@ -142,6 +144,7 @@ class ShmOutlet final : public Outlet {
   Ring ring_;
   uint64_t written_ = 0, consumed_ = 0, frames_ = 0;
   bool is_full_ = false;
+  Copier copier_;
   std::deque<Pull> pulls_;
 };
 
