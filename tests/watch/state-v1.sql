@@ -1,0 +1,12 @@
+-- What a controller stored in version 1: a host that fell silent, a quarantine and a rollout.
+PRAGMA user_version = 1;
+CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE terms (number INTEGER PRIMARY KEY);
+INSERT INTO terms VALUES (1);
+INSERT INTO state VALUES ('actions/log/000000000001', x'789c258bc10ac23010447f25ec59844dd1b4fecda4dd430513dd6c0429fd77bbf436f3decc465fd1b6d6428fc09740cd6072e48d30db89e9d3a128b616215ff4fc94d95c642cec4805ed9c22983473967fdeeb5b1456d509fcc3691a631ce2c8d729f13d0db7c394fecaa26ef7fd0fa54f2a5d');
+INSERT INTO state VALUES ('actions/log/000000000002', x'789c358cd10ac2300c457f25e45906adca5adffc946c4698ce56d2742063ff6ec3f4ed72ce49565c58ca94135ec01d008b9272db2bd2a83b46c9f39caba2e93a3c7854a3bf3b70c685a9ecf135417eb39066012a4fbec1bdad493bcb868f257f6f84ec97eb63f0fee883eb621fcfe1d444aaaf81a549bf6d5fc38b31be');
+INSERT INTO state VALUES ('actions/rollout', x'789c6550d14ec3300cfc9528cf50b54265823fe01bd054b9a94b0d595239deaa69dabfcf490602f114dfd977f6e5624fc88962b0afa67b303609086a7db11f314ea5a0fc58abcdaf10c794b9ab82993c569051381e46e4bb49c0ed97b27b9c9e5cd7f6fdcb1f0fcbeb003470ddb7dbfdf75c1748b967477d3d05cc7a4648e55afb2666039264e6c84618e6999c91685c3cacc0683692a5c992155c8de420009fb56c9bb6d7865e827cc221af7c564ea94f12412e4c5719891e1942b1689baef809a112775d1d03efe336d0e4f3dc0c3e618e503652c9f4be57bcc4243f6044bd1cbfff93311dbdd4f0d71bbebe7b09');
+INSERT INTO state VALUES ('actions/standing', x'789c258dc10ac3300c437fa5f83c06c90669f72b6307b775216092cd7106a3e4dfe7b4373d09493b7c494acc091e83bb0c5014954cefb0515a68edb299ffa9289834a6d38219577708212c471b70502a0a7d245ab50f8669f4fee647779d82bb877e506d842d4b95d970fef56a7e93a06681d6bf368c5c858a25cf97f182cc27b4f60782de3549');
+INSERT INTO state VALUES ('alerts/06b121ca9d2b', CAST('{"rule":"host.silent","severity":"error","where":"gone","summary":"It has stopped reporting.","evidence":[],"fix":"See whether the host is up, and its agent. `railwright forget` drops a host that is gone for good.","settle":"","places":["gone"],"source":"","id":"06b121ca9d2b","subject":"gone","hosts":["gone"],"jobs":[],"chain":[{"layer":"host","rule":"host.silent","where":"gone","summary":"It has stopped reporting."}],"opened_at":1798223285.9009893,"bundle":"/var/lib/railwright/alerts/20261225T182805Z-06b121ca9d2b.json"}' AS BLOB));
+INSERT INTO state VALUES ('hosts', x'789c8b564acfcf4b558a05000beb02a6');
+INSERT INTO state VALUES ('lineage', x'f87d23ab85ade3ea');
