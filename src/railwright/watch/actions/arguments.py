@@ -27,7 +27,7 @@ def answer_of(host: Host | None, topic: str, record: type[R]) -> R | None:
     data = host.answers.get(topic) if host else None
     if not data or len(data) > _MOST_ANSWER_BYTES:
         return None
-    answer: R | None = _parsed(record, data)  # type: ignore[arg-type]
+    answer: R | None = _parsed(record, data)
     return answer
 
 

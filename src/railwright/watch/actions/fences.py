@@ -108,7 +108,7 @@ class Fences(Part):
             )
 
     async def _conclude(self, seen: dict[str, Seen], spared: dict[str, str], now_s: float) -> None:
-        proven, gone = {}, {}
+        proven, gone = dict[str, tuple[str, int]](), dict[str, str]()
         for name, question in list(self._questions.items()):
             outcomes: dict[str, Outcome] = {
                 witness: seen[witness].outcomes[question.key]
@@ -128,16 +128,20 @@ class Fences(Part):
             if question.is_suspect:
                 verdict = weigh(outcomes, len(question.witnesses))
                 (gone if verdict.is_good else spared)[name] = verdict.reason
-        await self._store(proven, gone, {n: why for n, why in spared.items() if self._spared.get(n) != why})
+        # Its old address may be silent while the host is well.
+        moved = {name for name, at in self._proven.items() if name in seen and seen[name].address != at[0]}
+        await self._store_addresses(proven, moved)
+        await self._store_verdicts(gone, {n: why for n, why in spared.items() if self._spared.get(n) != why})
 
-    async def _store(
-        self, proven: dict[str, tuple[str, int]], gone: dict[str, str], spared: dict[str, str]
-    ) -> None:
-        if proven:
+    async def _store_addresses(self, proven: dict[str, tuple[str, int]], moved: set[str]) -> None:
+        if proven or moved:
             known = self._leader.monitor.hosts.by_name
-            proven = {name: at for name, at in (self._proven | proven).items() if name in known}
+            kept = {name: at for name, at in self._proven.items() if name not in moved}
+            proven = {name: at for name, at in (kept | proven).items() if name in known}
             await self._ledger.write({"addresses": Addresses(proven)})
             self._proven = proven
+
+    async def _store_verdicts(self, gone: dict[str, str], spared: dict[str, str]) -> None:
         if gone:
             standing, holds = self._holding.standing, {n: Hold(why, time.time()) for n, why in gone.items()}
             entries = [Entry("fence", name, why) for name, why in gone.items()]
@@ -149,7 +153,6 @@ class Fences(Part):
     def _ask(self, seen: dict[str, Seen], suspects: set[str], now_s: float) -> None:
         known = self._leader.monitor.hosts.by_name
         new = {n: at for n, said in seen.items() if self._proven.get(n) != (at := (said.address, said.port))}
-        # An agent that came back on another port is no longer at its old one, though its host still is.
         targets = {name: self._proven[name] for name in suspects} | new
         peers = list(seen)
         # Those that have missed reports may be about to lapse too.

@@ -101,6 +101,8 @@ class Holding(Part):
 
     def _culprit(self, alert: Alert) -> str:
         """The one host that an error blames. Hosts that fail together share another cause."""
+        if alert.rule.startswith("job."):  # any user can stop or crash a rank of their own
+            return ""
         known = self._leader.monitor.hosts.by_name
         hosts = [name for name in alert.hosts if name in known and not known[name].is_switch]
         return hosts[0] if alert.severity == "error" and len(hosts) == 1 else ""
@@ -111,7 +113,7 @@ class Holding(Part):
         quarantined = self.standing.quarantined | dict.fromkeys(asked.hosts, held)
         if len(quarantined) > MOST_HELD:
             raise bad_input(f"at most {MOST_HELD:,} hosts can be in quarantine")
-        entry = Entry("quarantine", compress(set(asked.hosts)), asked.reason, "operator")
+        entry = Entry("quarantine", compress(dict.fromkeys(asked.hosts)), asked.reason, "operator")
         await self.change(replace(self.standing, quarantined=quarantined), [entry])
         known = self._leader.monitor.hosts.by_name
         return {"quarantined": asked.hosts, "unknown": [name for name in asked.hosts if name not in known]}
@@ -124,7 +126,9 @@ class Holding(Part):
             raise bad_input(f"{quoted(free[0])} is neither fenced nor in quarantine", remedy=remedy)
         failures = tuple(each for each in old.failures if each.host not in hosts)
         new = Standing(without(old.fenced, hosts), without(old.quarantined, hosts), failures, old.calls)
-        await self.change(new, [Entry("release", compress(hosts), asked.reason, "operator")])
+        await self.change(
+            new, [Entry("release", compress(sorted(hosts, key=natural)), asked.reason, "operator")]
+        )
         return {"released": asked.hosts}
 
     async def _call_hooks(self) -> None:

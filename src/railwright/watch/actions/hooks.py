@@ -11,7 +11,7 @@ from railwright.watch.actions.policy import PLACEHOLDER, Hook
 from railwright.watch.actions.standing import Call
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
-_TAIL_BYTES = 200
+_TAIL_BYTES, _DYING_S = 200, 5.0
 
 
 async def run_hook(hook: Hook, call: Call) -> str:
@@ -44,5 +44,6 @@ async def _exit_code(words: list[str], errors: int, timeout_s: float) -> int:
         return await asyncio.wait_for(process.wait(), timeout_s)
     finally:
         if process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(ProcessLookupError, PermissionError, TimeoutError):
                 os.killpg(process.pid, signal.SIGKILL)
+                await asyncio.wait_for(process.wait(), _DYING_S)

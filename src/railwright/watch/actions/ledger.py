@@ -92,7 +92,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def _encoded(state: object) -> bytes:
-    plain = _adapter(type(state)).dump_python(state)  # type: ignore[arg-type]
+    plain = _adapter(type(state)).dump_python(state, mode="json")  # type: ignore[arg-type]
     return zlib.compress(json.dumps({"version": _FORMAT, "state": plain}).encode())
 
 

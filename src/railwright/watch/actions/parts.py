@@ -14,6 +14,7 @@ from railwright.watch.actions.congestion import Gauge
 from railwright.watch.actions.fences import Fences
 from railwright.watch.actions.holding import Holding
 from railwright.watch.actions.ledger import MOST_ENTRIES, Ledger
+from railwright.watch.actions.membership import Membership
 from railwright.watch.actions.policy import Policy, load_policy
 from railwright.watch.actions.rolling import Rolling
 from railwright.watch.leader import Json, Leader, Part, Verb
@@ -42,6 +43,7 @@ class Actions(Part):
         self._parts: list[Part] = [
             Fences(leader, ledger, policy.fence, holding),
             holding,
+            Membership(leader, ledger, policy, holding),
             Gauge(leader, ledger, policy.congestion),
             Rolling(leader, ledger),
         ]

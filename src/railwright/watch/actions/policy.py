@@ -50,7 +50,7 @@ class Action(Record):
 
 
 class Fence(Action):
-    witnesses: Count = Field(3, ge=2, le=5)
+    witnesses: Annotated[Count, Field(ge=2)] = Field(3, le=5)
     """Peers that are asked. Most of them must fail to reach the host, and none may reach it."""
     port: Whole = Field(0, le=65535)
     """Where agents answer probes. 0 lets each choose."""

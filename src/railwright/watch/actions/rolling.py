@@ -23,7 +23,7 @@ from railwright.watch.monitor.monitor import Monitor
 
 TOPIC = "settings"
 # An unconfirmed version outlasts a change of leader, but not a long absence.
-_KEEP_LEASES, _BEAT_LEASES = 4, 1
+_KEEP_LEASES = 4
 # Of versions in notices at one time, since a relay gets all of its hosts' notices in one message.
 _BYTES_IN_FLIGHT = 1 << 20
 _NOTHING_SAID = Applied()
@@ -48,7 +48,9 @@ class Rolling(Part):
     def __init__(self, leader: Leader, ledger: Ledger) -> None:
         self._leader, self._ledger, self._timing = leader, ledger, leader.options.timing
         self._told: dict[str, object] = {}
-        self._begin(ledger.read("rollout", Rollout()), time.monotonic())
+        self._now_s = time.monotonic()
+        """Of the last tick."""
+        self._begin(ledger.read("rollout", Rollout()), self._now_s)
         # The agents must find a new leader before it can measure anything.
         self._ready_s = self._began_s + (self._timing.lease_s if self.rollout.is_active else 0)
         self._tell(self._live(), self._began_s)
@@ -65,6 +67,7 @@ class Rolling(Part):
         self._counts, self._pauses, self._drops = Counter[str](), 0.0, 0.0
 
     async def tick(self, changes: Sequence[Change], now_s: float) -> None:
+        self._now_s = now_s
         if not self.rollout.number:
             return
         live, rollout = self._live(), self.rollout
@@ -72,7 +75,8 @@ class Rolling(Part):
             look_s = self._timing.window_s + rollout.pace.observe_s
             after = advance(rollout, live, self._measured(live, now_s), now_s - self._began_s, look_s)
             if after is not rollout:
-                await self._change(after, [Entry(f"rollout {after.phase}", _name(after), after.reason)])
+                action = "tried" if after.phase == "tried" else f"rollout {after.phase}"
+                await self._change(after, [Entry(action, _name(after), after.reason)])
         self._tell(live, now_s)
 
     def verbs(self) -> Mapping[str, Verb]:
@@ -164,8 +168,8 @@ class Rolling(Part):
 
     async def _change(self, rollout: Rollout, entries: Sequence[Entry]) -> None:
         await self._ledger.write({"rollout": rollout}, entries)
-        self._begin(rollout, now_s := time.monotonic())
-        self._tell(self._live(), now_s)
+        self._begin(rollout, self._now_s)
+        self._tell(self._live(), self._now_s)
 
     def _live(self) -> dict[str, Applied]:
         return {
@@ -204,7 +208,7 @@ class Rolling(Part):
             return
         good, new, jitter_s = rollout.good.id, rollout.new.id, rollout.pace.jitter_s
         chosen, early = set(rollout.hosts), set(rollout.canaries if rollout.phase == "all" else ())
-        beat, room = f"{self._leader.term}.{int(now_s / lease_s / _BEAT_LEASES)}", _BYTES_IN_FLIGHT
+        beat, room = f"{self._leader.term}.{int(now_s / lease_s)}", _BYTES_IN_FLIGHT
         for host, said in live.items():
             # A host that has not answered this leader yet may be running it already.
             is_due = host in chosen and (

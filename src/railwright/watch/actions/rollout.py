@@ -109,7 +109,7 @@ def _next(rollout: Rollout, live: Mapping[str, Applied], measured: Measured) -> 
         }
         return replace(ended(rollout, "tried", f"A busy host sent {format_speed(rate)}."), result=result)
     if rollout.phase == "baseline":
-        canaries = tuple(choose_canaries(rollout.new.id, live, rates, pace.canary))
+        canaries = tuple(sorted(choose_canaries(rollout.new.id, live, rates, pace.canary)))
         before = {host: float(f"{rates[host]:.4g}") for host in busy(rates)}
         reason = f"{compress(canaries)} first, of {plural(len(live), 'host')}."
         return replace(

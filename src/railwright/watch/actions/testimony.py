@@ -41,4 +41,4 @@ def weigh(outcomes: Mapping[str, Outcome], asked: int) -> Verdict:
         return Verdict(False, "Its peers reach it. Only its agent has ended or is frozen.")
     if len(silent) < (needed := max(_LEAST_WITNESSES, asked // 2 + 1)):
         return Verdict(False, f"It takes {needed} peers to confirm that it is gone, and {len(silent)} did.")
-    return Verdict(True, f"Its lease has lapsed, and {compress(silent)} cannot reach it.")
+    return Verdict(True, f"Its lease has lapsed, and {compress(sorted(silent))} cannot reach it.")
