@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import railwright
-from railwright.cli import bench, deploy, doctor, files, planning, simulate, tune, workloads
+from railwright.cli import bench, deploy, doctor, files, planning, simulate, tune, watch, workloads
 from railwright.cli.common import print_json
 from railwright.cli.tune import calibrate, sweep
 from railwright.errors import Problem
@@ -41,6 +41,8 @@ for command in (
     files.import_ns3,
 ):
     app.command()(command)
+for watching in watch.COMMANDS:
+    app.command()(watching)
 app.command("import")(deploy.import_fabric)
 for command in (
     workloads.training,

@@ -12,7 +12,15 @@ from typing import Annotated
 import typer
 
 from railwright import progress
-from railwright.errors import CommunicationError, InputError, Problem, ScheduleError, SearchError, printable
+from railwright.errors import (
+    CommunicationError,
+    ControllerError,
+    InputError,
+    Problem,
+    ScheduleError,
+    SearchError,
+    printable,
+)
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="FILE", help="The cluster file.")]
 Overrides = Annotated[
@@ -39,7 +47,7 @@ def working(as_json: bool) -> Iterator[None]:
             yield
     except InputError as error:
         _fail(error.problems, as_json, 2)
-    except (CommunicationError, ScheduleError, SearchError) as error:
+    except (CommunicationError, ControllerError, ScheduleError, SearchError) as error:
         _fail((Problem(str(error)),), as_json, 1)
     except MemoryError:
         _fail(

@@ -19,6 +19,7 @@ from railwright.evidence.formats import (  # noqa: F401
     switch_config,
     switch_state,
     system,
+    watch,
 )
 from railwright.facts.base import Fact
 from railwright.facts.configuration import Configuration
