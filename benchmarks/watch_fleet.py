@@ -29,11 +29,19 @@ PER_S = {
 COUNTERS = [(f"mlx5_{nic}", name) for nic in range(NICS) for name in PER_S]
 
 
+def _set_ports(reporter: Reporter, down: int | None = None) -> None:
+    at = Origin("sysfs", 0, "", reporter.host)
+    states = [("down", "polling") if nic == down else ("active", "linkup") for nic in range(NICS)]
+    ports = [
+        Port(at, f"mlx5_{n}", *state, 400, 4, "Ethernet", netdev=f"eth{n}") for n, state in enumerate(states)
+    ]
+    reporter.set_facts("ports", ports)
+
+
 def _reporter(number: int) -> Reporter:
     reporter, nics = Reporter(f"node{number}", is_simulated=True), range(NICS)
     at, (group, port) = Origin("sysfs", 0, "", reporter.host), divmod(number, HOSTS_A_LEAF)
-    ports = [Port(at, f"mlx5_{n}", "active", "linkup", 400, 4, "Ethernet", netdev=f"eth{n}") for n in nics]
-    reporter.set_facts("ports", ports)
+    _set_ports(reporter)
     reporter.set_facts("cables", [Neighbour(at, f"mlx5_{n}", f"leaf{group}-{n}", f"swp{port}") for n in nics])
     return reporter
 
@@ -52,6 +60,9 @@ class Sender:
 
     def corrupt(self, row: int, port: str) -> None:
         self._per_s[row, COUNTERS.index((port, "rx_crc_errors_phy"))] = 5000
+
+    def set_port_down(self, nic: int | None) -> None:
+        _set_ports(next(iter(self._reporters.values())), nic)
 
     def next_batch(self, is_new: bool) -> Batch:
         now_s = time.monotonic()

@@ -114,6 +114,15 @@ class Bench:
         self.row("`railwright status`'s call, at worst", f"{max(waits_s):.2f} s")
         return seen
 
+    async def flapping(self, service: Service) -> None:
+        """The worst case: each change of a port is held against all the others."""
+        began_s, used_s = time.monotonic(), cpu_s(service)
+        for second in range(8):
+            self.pods[0].set_port_down(None if second % 2 else 3)
+            await asyncio.sleep(1)
+        share = (cpu_s(service) - used_s) / (time.monotonic() - began_s)
+        self.row("CPU while a port changes its state every second", f"{share:.0%} of a core")
+
     async def check_alive(self, address: str, hosts: int, *services: Service) -> None:
         alive = sum(host["alive"] for host in (await self.status(address))["hosts"])
         lapses = sum(each.log.count("opened host.silent") for each in services)
@@ -156,6 +165,7 @@ class Bench:
                         f"{await settled(self.pods, killed_s):.1f} s",
                     )
                     await asyncio.sleep(min(12, self.steady_s))
+                    await self.flapping(second)
                     await self.check_alive(address, self.hosts, first, second)
                     memory_mb = max(memory_mb, peak_mb(second))
                     self.row("Peak memory", f"{memory_mb:,.0f} MB", "2,000 MB", memory_mb < 2000)

@@ -95,7 +95,8 @@ def test_the_leader_is_killed_then_frozen_then_loses_etcd(tmp_path):
 
         async def ask_the_frozen():
             async with channel_to(second.address) as channel:
-                assert (await exchange(stream := stream_on(channel), b"")).term
+                stream = stream_on(channel)
+                assert (await exchange(stream, b"")).term
                 second.process.send_signal(signal.SIGSTOP)
                 await asyncio.to_thread(third.logged, "Leading")
                 request = Request(verb="quarantine", arguments=b'{"hosts": ["late"], "reason": "a test"}')

@@ -1,4 +1,4 @@
-"""A real controller's service in the test's own process, and calls to it that no client of ours would make."""
+"""A real controller's service in the test's own process, and calls that no client of ours would make."""
 
 import asyncio
 from contextlib import asynccontextmanager

@@ -29,6 +29,7 @@ Verb = Callable[[Json], Awaitable[Json]]
 _log = logging.getLogger("railwright.watch")
 _ALERT = TypeAdapter(Alert)
 _MOST_FAILURES_LOGGED = 100
+_BUSY_TICK_SHARE = 0.1
 
 
 class Part:
@@ -122,6 +123,10 @@ class Leader:
             interval_s = self.options.timing.interval_s
             due_s = max(due_s + interval_s, time.monotonic() + interval_s / 2)
             await asyncio.sleep(due_s - time.monotonic())
+            # While thousands of hosts join, each tick is slow and out of date at once. Reports come first.
+            end_s = now_s + min(self.tick_s / _BUSY_TICK_SHARE, self.options.timing.lease_s / 2)
+            while self.behind_s() > interval_s / 2 and time.monotonic() < end_s:
+                await asyncio.sleep(interval_s / 10)
 
     async def tick(self, now_s: float) -> None:
         wall_s = time.time()

@@ -55,6 +55,7 @@ class ControllerOptions:
     def plan(self) -> Plan | None:
         """The hosts and cables of `cluster`. For a large one, the first use takes seconds."""
         return Plan(self.cluster) if self.cluster else None
+
     etcd_tls: Path | None = None
     """A folder of certificates that etcd accepts."""
     etcd_prefix: str = "/railwright"

@@ -46,6 +46,8 @@ def controller(
     """Take the agents' reports, run the doctor's rules on them, and raise one alert for each cause."""
     with working(as_json):
         require_extra()
+        import gc
+
         from railwright.watch.controller import Controller
         from railwright.watch.options import ControllerOptions, Timing
 
@@ -63,4 +65,5 @@ def controller(
             otlp=otlp,
             timing=Timing(interval_s=interval, lease_s=lease, window_s=window, hang_s=hang),
         )
+        gc.set_threshold(20_000)  # it keeps millions of objects, and few of them form cycles
         serve(Controller(options).run())
