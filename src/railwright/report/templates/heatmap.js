@@ -1,7 +1,7 @@
 // Devices as lines and their ports as cells, folded into as many blocks side by side as it takes.
 
 const TOP = 253, SILENT = 254, NOT_COUNTED = 255;  // as in watch/views/page.py
-const CELLS = [22, 16, 13, 8, 6, 4, 3, 2, 1], LABELLED = 13, FONT = "11px system-ui, sans-serif";
+const CELLS = [22, 16, 13, 8, 6, 4, 3, 2, 1], LABELLED = 13, FONT = "11px Inter, system-ui, sans-serif";
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 export class HeatMap {
@@ -29,7 +29,7 @@ export class HeatMap {
     for (const cell of CELLS) {
       const left = cell >= LABELLED ? label : 0, gap = cell >= LABELLED ? 18 : Math.max(2, cell);
       const pitch = left + this.width * cell + gap, blocks = Math.max(1, Math.floor((room + gap) / pitch));
-      const lines = Math.max(Math.ceil(count / blocks), Math.min(count, 4));
+      const lines = Math.max(Math.ceil(count / blocks), Math.min(count, 8));
       const top = left && this.names ? Math.ceil(widest(this.names)) + 8 : 6;
       this.shape = { cell, left, top, pitch, lines, blocks: Math.ceil(count / lines) };
       if (lines * cell <= tallest && pitch - gap <= room) break;
@@ -76,12 +76,25 @@ export class HeatMap {
         else if (cell > 3) pen.strokeRect(corners[i] + 0.5, corners[i + 1] + 0.5, side - 1, side - 1);
     });
     if (cell >= LABELLED) this.#label(pen, colour("soft"));
+    this.#frame(pen, marks.filter(mark => this.lineOf.has(mark.device)), side, scale, colour);
+  }
 
-    for (const { device, port, isChosen } of marks.filter(mark => this.lineOf.has(mark.device))) {
-      // One pixel among 100,000 needs a frame that is much larger than it.
-      const [x, y] = this.corner(device, port), margin = Math.max(0, 6 - side / 2);
-      Object.assign(pen, { strokeStyle: colour(isChosen ? "bad" : "ink"), lineWidth: isChosen ? 3 : 2 });
-      pen.strokeRect(x - margin, y - margin, side + 2 * margin, side + 2 * margin);
+  // Cells that touch get one frame: each is covered with a larger square, and then the insides are put back.
+  #frame(pen, marks, side, scale, colour) {
+    if (!marks.length) return;
+    const plain = new OffscreenCanvas(this.canvas.width, this.canvas.height);
+    plain.getContext("2d").drawImage(this.canvas, 0, 0);
+    // One pixel among 100,000 needs a frame that is much larger than it.
+    const margin = Math.max(1, Math.ceil(4 - side / 2));
+    const square = ({ device, port }, more) =>
+      [...this.corner(device, port).map(at => at - more), side + 2 * more, side + 2 * more];
+    for (const mark of marks.toSorted((a, b) => a.isChosen - b.isChosen)) {
+      pen.fillStyle = colour(mark.isChosen ? "bad" : "ink");
+      pen.fillRect(...square(mark, margin + 2));
+    }
+    for (const inside of marks.map(mark => square(mark, margin))) {
+      pen.clearRect(...inside);
+      pen.drawImage(plain, ...inside.map(length => length * scale), ...inside);
     }
   }
 

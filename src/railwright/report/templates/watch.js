@@ -47,6 +47,7 @@ async function poll() {
 
 function warn(text) {
   Object.assign($("#trouble"), { textContent: text, hidden: !text });
+  if (text) point(null);
   document.body.classList.toggle("stale", Boolean(text));
   document.title = `${text ? "Not live" : state.verdict} · railwright`;
 }
@@ -63,6 +64,7 @@ function readChart({ id, kinds, devices: listed }) {
     $(part).hidden = !own.length;
     return own.length ? new HeatMap($(`${part} canvas`), own) : null;
   });
+  $("#maps").classList.toggle("halves", maps.every(map => map?.width <= 16 && map.devices.length <= 32));
   $("#empty").hidden = devices.length > 0;
   return { id, maps, cellOf: row => ({ device: byRow[row], port: row - byRow[row].first }) };
 }
@@ -166,7 +168,7 @@ document.querySelectorAll("canvas").forEach((canvas, i) => {
 });
 $("main").onclick = event => {
   const { row, alertId } = event.target.dataset;
-  if (row === undefined) return;
+  if (row === undefined) return event.target.tagName === "CANVAS" || point(null);
   event.preventDefault();
   const cell = chart.cellOf(Number(row));
   chosen = alertId;

@@ -27,7 +27,7 @@ _FILES = {
     "/watch.js": ("watch.js", "text/javascript"),
     "/heatmap.js": ("heatmap.js", "text/javascript"),
 }
-_MOST_ALERTS, _MOST_JOBS, _MOST_MARKS, _HIGHEST = 100, 20, 256, 5
+_MOST_ALERTS, _MOST_JOBS, _MOST_MARKS, _HIGHEST = 100, 20, 4000, 5
 # A port's level is one byte: 0 for a rate of zero, up to _TOP for the highest, and two that are no rates.
 _TOP, _SILENT, _NOT_COUNTED = 253, 254, 255
 _STALE_INTERVALS, _LEAST_STALE_S = 5, 5.0
@@ -86,27 +86,30 @@ def _chart(chart: Chart) -> dict[str, Any]:
 @lru_cache(1)
 def _summary(snapshot: Snapshot) -> dict[str, Any]:
     status = snapshot.status
+    alerts = status.alerts[:_MOST_ALERTS]
     return {
         "is_simulated": status.is_simulated,
         "verdict": wording.verdict(status),
         "lines": wording.overview(status),
         "jobs": [wording.job_cells(job) for job in wording.troubled_first(status.jobs)[:_MOST_JOBS]],
         "more_jobs": max(0, len(status.jobs) - _MOST_JOBS),
-        "alerts": [_alert(alert, snapshot.chart) for alert in status.alerts[:_MOST_ALERTS]],
+        "alerts": [_alert(alert, snapshot.chart, _MOST_MARKS // len(alerts)) for alert in alerts],
         "more_alerts": max(0, len(status.alerts) - _MOST_ALERTS) + status.alerts_left_out,
     }
 
 
-def _alert(alert: Alert, chart: Chart) -> dict[str, Any]:
+def _alert(alert: Alert, chart: Chart, most_marks: int) -> dict[str, Any]:
     rows, ends = chart.rows, {end for place in alert.places for end in (place, *place.split(" ↔ "))}
-    own = [rows.of_host.get(host, range(0)) for host in alert.hosts[:_MOST_MARKS]]
+    own = [rows.of_host.get(host, range(0)) for host in alert.hosts[:most_marks]]
     ports = (row for each in own for row in each if rows.places[row] in ends)
     # An alert that names no port is about its whole hosts.
-    marks = list(islice(ports, _MOST_MARKS)) or list(islice((r for each in own for r in each), _MOST_MARKS))
+    marks = list(islice(ports, most_marks)) or list(islice((r for each in own for r in each), most_marks))
     return {
         **{key: getattr(alert, key) for key in ("id", "rule", "severity", "summary", "fix", "opened_at")},
         "where": wording.shortened(alert.where),
-        "chain": [(effect.layer, wording.effect_text(effect)) for effect in alert.chain],
+        "chain": [
+            (e.layer, "As above." if e.rule == alert.rule else wording.effect_text(e)) for e in alert.chain
+        ],
         "jobs": wording.some(alert.jobs),
         "command": wording.doctor_command(alert),
         "rows": marks,
