@@ -139,6 +139,7 @@ def test_a_mistake_in_one_part_stops_nothing_else(tmp_path, caplog):
             leader.parts += [Faulty(), Faulty()]
             async with running(leader.run()):
                 await eventually(lambda: leader.parts[1].ticks > 2)
+                assert leader.status()["failures"] == ["The tick of Faulty"]
                 with pytest.raises(ControllerError, match="a mistake"):
                     await asyncio.to_thread(operate, Upstream(address), "crash", {})
                 with pytest.raises(InputError, match=r"and 4\d\d more"):

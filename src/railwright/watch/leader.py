@@ -132,7 +132,10 @@ class Leader:
         wall_s = time.time()
         found = self.monitor.tick(now_s, wall_s)
         bundles: dict[str, str] = {}
-        changes = [self._with_bundle(change, bundles, wall_s - now_s) for change in found]
+        changes = list(found)
+        for i, change in enumerate(found):
+            with self.surviving("Gathering an alert's evidence"):
+                changes[i] = self._with_bundle(change, bundles, wall_s - now_s)
         if bundles:
             await asyncio.to_thread(self._save, bundles)
         with self.surviving("Storing the hosts' names"):
@@ -173,6 +176,7 @@ class Leader:
             "alerts": [public_fields(alert) for alert in self.alerts],
             "alerts_left_out": monitor.alerts.left_out,
             "jobs": monitor.jobs.status(),
+            "failures": sorted({work for work, _ in self._failures}),
             "load": {
                 "reports": self.reports,
                 "refused_reports": self.refused_reports,
