@@ -47,7 +47,6 @@ async function poll() {
 
 function warn(text) {
   Object.assign($("#trouble"), { textContent: text, hidden: !text });
-  if (text) point(null);
   document.body.classList.toggle("stale", Boolean(text));
   document.title = `${text ? "Not live" : state.verdict} · railwright`;
 }
