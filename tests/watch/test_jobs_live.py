@@ -1,6 +1,5 @@
 """A real Gloo job, real agents, a real controller, and a receiver of real OTLP."""
 
-import json
 import signal
 import threading
 from contextlib import contextmanager
@@ -59,7 +58,7 @@ def paths(trace):
 
 def alert_of(leader, rule):
     status = leader.status_once(lambda status: any(a["rule"] == rule for a in status["alerts"]), rule)
-    (alert,) = [alert for alert in status["alerts"] if alert["subject"] == "job train"]
+    (alert,) = [alert for alert in status["alerts"] if alert["subject"] == "stall of job train"]
     return alert
 
 
@@ -102,7 +101,6 @@ def test_a_gloo_job_is_watched(tmp_path):
         assert found["stragglers"] == [{"rank": 1, "host": "b"}]
         assert found["now"]["parts_s"].keys() == {"compute", "span data", "waiting", "network"}
         done = run("explain", "train", "--controller", leader.address)
-        print(done.stdout, json.dumps(leader.operate("status")["alerts"], indent=1))
         assert (done.returncode, "waiting" in done.stdout) == (0, True)
         with pytest.raises(InputError, match="Did you mean 'train'"):
             leader.operate("explain", job="trian")

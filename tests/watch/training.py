@@ -1,9 +1,8 @@
 """One rank of a real DDP job with the hook: `training.py FOLDER RANK SIZE BACKEND`.
 
-It follows the word in FOLDER/order, and writes what the hook knows to FOLDER/seenRANK.
+It follows the word in FOLDER/order.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 WIDTH = 64
-STEP_BYTES = 4 * (WIDTH * WIDTH + WIDTH)
 
 
 @contextmanager
@@ -47,8 +45,6 @@ def main(folder, rank, size, backend):
                 time.sleep(0.15)
         model(torch.ones(4, WIDTH)).sum().backward()
         watch.step()
-        if watch.membership:
-            (folder / f"seen{rank}").write_text(json.dumps(watch.membership))
 
 
 if __name__ == "__main__":

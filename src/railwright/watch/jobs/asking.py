@@ -27,7 +27,9 @@ def explain_job(upstream: Upstream, job: str, *, causal: bool = False) -> dict[s
 
 def print_explanation(found: dict[str, Any]) -> None:
     now, usual = found["now"], found["baseline"]
-    verdict = "is slow" if found["is_slow"] else "runs at its usual pace" if usual else "has no baseline yet"
+    verdict = "has no lasting slowdown" if usual else "has no baseline yet"
+    if found["is_slow"] or found["stragglers"]:
+        verdict = "is slow"
     say(f"Job {found['job']} {verdict}.\n", "bold")
     columns = [now, usual] if usual else [now]
     rows = [["step", *(format_time(each["step_s"]) for each in columns)]]

@@ -118,6 +118,11 @@ class Job:
     def subject(self) -> str:
         return f"job {self.name}"
 
+    @property
+    def stall_subject(self) -> str:
+        """An alert keeps its deepest cause, so that of a past stall must not live on in a straggler's."""
+        return f"stall of job {self.name}"
+
 
 def new_job(name: str, size: int, now_s: float) -> Job:
     return Job(name, size, now_s, Columns(size), Sums(size))

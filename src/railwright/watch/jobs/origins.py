@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from railwright.arrays import Floats
+from railwright.arrays import Flags, Floats
 from railwright.extras import extra
 
 # Each may be caused by those before it, and by none after.
 _LAYERS = ("errors", "congestion_notices", "pauses", "retransmissions", "network")
-_LEAST_T, _LEAST_SHARE = 3.0, 0.01
+_LEAST_T, _LEAST_SHARE, _UNEVEN, _LEAST_SLOW = 3.0, 0.01, 0.1, 8
 LEAST_SAMPLES, LEAST_CAUSAL_SAMPLES = 12, 30
 
 
@@ -52,7 +52,10 @@ def rank_origins(
             if not blame.get(effect):
                 continue
             before = [name for name in layers[:i] if linked is None or (name, effect) in linked]
-            slopes = _slopes(scaled[effect], {name: scaled[name] for name in before})
+            # Whatever rose at the same time predicts the rise. Only a cause also predicts the ups and downs.
+            is_uneven = series[effect][slow].std() > _UNEVEN * rise[effect] and slow.sum() >= _LEAST_SLOW
+            seen = {name: _within(each, slow) if is_uneven else each for name, each in scaled.items()}
+            slopes = _slopes(seen[effect], {name: seen[name] for name in before})
             shares = {
                 name: max(0.0, slope * series[effect].std() / series[name].std() * rise[name] / rise[effect])
                 for name, slope in slopes.items()
@@ -67,6 +70,11 @@ def rank_origins(
         for name, time_s in sorted(blame.items(), key=lambda item: -item[1])
         if time_s > _LEAST_SHARE * total
     ]
+
+
+def _within(series: Floats, slow: Flags) -> Floats:
+    """Without the rise itself."""
+    return series - np.where(slow, series[slow].mean(), series[~slow].mean())
 
 
 def _slopes(effect: Floats, causes: dict[str, Floats]) -> dict[str, float]:

@@ -80,4 +80,4 @@ def hang_signs(job: Job) -> Iterator[Sign]:
         # No cable explains a program whose ranks make different calls.
         rule = replace(RULES[name], shows=None, explains=()) if name == "hang.mismatch" else RULES[name]
         hosts = tuple(sorted(set(homes.values()) or job.hosts))
-        yield Sign(rule, hit, Layer.COLLECTIVE, job.subject, hosts, job=job.name)
+        yield Sign(rule, hit, Layer.COLLECTIVE, job.stall_subject, hosts, job=job.name)

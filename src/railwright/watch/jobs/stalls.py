@@ -81,7 +81,7 @@ def judge_stalls(job: Job, hosts: Hosts, timing: Timing, now_s: float) -> Sequen
         summary = f"It stands still after step {job.steps:,}, with {plural(waiters, 'rank')} held up."
         fix = "See where its ranks are, with `py-spy dump --pid`. Their flight records do not tell."
         hit = Hit([], "", summary, fix, "error", places=(job.subject,))
-        signs.append(Sign(HANG, hit, Layer.STEP, job.subject, tuple(sorted(job.hosts)), job=job.name))
+        signs.append(Sign(HANG, hit, Layer.STEP, job.stall_subject, tuple(sorted(job.hosts)), job=job.name))
     return signs
 
 
@@ -133,7 +133,7 @@ def _cause(job: Job, state: "Rank.State", is_so: Flags, waiters: int) -> Sign:
     facts = [RankFact(at, first, model=ON_HOST_MEMORY), *_some_records(job)]
     places = tuple(f"rank {rank} on {homes[rank]}" for rank in ranks[:_MOST_NAMED])
     hit = Hit(facts, "", summary, fix, "error", places=places)
-    return Sign(rule, hit, Layer.HOST, job.subject, tuple(sorted(set(homes.values()))), job=job.name)
+    return Sign(rule, hit, Layer.HOST, job.stall_subject, tuple(sorted(set(homes.values()))), job=job.name)
 
 
 def _verdict(job: Job, now_s: float) -> Sequence[Sign]:
