@@ -130,3 +130,25 @@ def test_railwrights_own_collectives_are_timed_without_grpc_and_a_death_is_seen(
         assert {rank.rank: rank.state for rank in ranks()}[1] == Rank.STOPPED
         processes[1].kill()
         until(lambda: {rank.rank: rank.state for rank in ranks()}[1] == Rank.DEAD)
+
+
+AS_NOBODY = """
+import json, os, socket
+os.setuid(65534)
+for job in ("mine", "theirs"):
+    client = socket.socket(socket.AF_UNIX)
+    client.connect("jobs.sock")
+    client.sendall(json.dumps({"version": 1, "job": job, "rank": 1, "size": 2, "steps": 0}).encode() + b"\\n")
+    print(job, bool(client.recv(100)))
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_another_user_may_report_but_not_for_a_job_that_is_taken(tmp_path):
+    tmp_path.chmod(0o755)
+    with listening(tmp_path / "jobs.sock", {"job/mine": {}, "job/theirs": {}}) as ranks:
+        watch = watch_job("mine", rank=0, size=2, socket=tmp_path / "jobs.sock")
+        until(ranks)
+        said = subprocess.check_output([sys.executable, "-c", AS_NOBODY], cwd=tmp_path, text=True)
+        watch.close()
+    assert said == "mine False\ntheirs True\n"

@@ -31,7 +31,10 @@ _MOST_REPORT_BYTES = 1 << 17
 
 
 def job_duties(options: AgentOptions, reporter: Reporter) -> list[Duty]:
-    return [Ranks(options.state / messages.SOCKET_NAME)] if options.state else []
+    if options.state is None:
+        _log.info("Jobs cannot report to an agent without --state.")
+        return []
+    return [Ranks(options.state / messages.SOCKET_NAME)]
 
 
 @dataclass
