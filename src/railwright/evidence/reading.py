@@ -119,7 +119,8 @@ def parse_bytes(data: bytes, name: str, host: str = "", host_is_sure: bool = Fal
     body = decode(data) or data.decode(errors="replace")
     whole = Text(as_typed(body), name, host)
     results = list(formats.configuration.whole_file(whole))
-    if cables := list(formats.cable_sheet.cable_sheet(whole)):
+    # The keys of JSON can look like a row of headings.
+    if not pattern(_JSON_START).match(body) and (cables := list(formats.cable_sheet.cable_sheet(whole))):
         return _summed(name, [*results, ("cable-sheet", cables)])
     # A rank's number is in the prefix that cleaning takes off, so such logs are searched as they were.
     has_ranks = "[rank" in body
