@@ -68,6 +68,7 @@ def test_a_version_that_fails_half_way_is_undone(host):
     assert Keeper(options).follow(Wanted(good="", unconfirmed="2", versions=(TWO,))).failed == "2"
     assert held() == before
     assert (options.state / "files/mine").is_dir()
+    assert not list(options.state.glob(".files*"))
 
 
 @pytest.mark.parametrize(

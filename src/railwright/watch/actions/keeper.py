@@ -31,7 +31,7 @@ class Keeper:
         self._options, self._kept = options, _Kept()
         self._offered: dict[str, Version] = {}
         self._running: str | None = None
-        self._failed: tuple[str | None, str] = None, ""
+        self._errors: dict[str, str] = {}
         self._files: Files | None = None
         if options.state and (path := options.state / KEPT_FILE).exists():
             try:
@@ -47,17 +47,17 @@ class Keeper:
         self._offered = {each: known[each] for each in ids if each is not None and each in known}
         good = known.get(wanted.good, self._kept.good) if wanted else self._kept.good
         target = known.get(wanted.unconfirmed, good) if wanted and wanted.unconfirmed else good
-        if self._failed[0] not in (good.id, target.id):
-            self._failed = None, ""
+        self._errors = {each: error for each, error in self._errors.items() if each in (good.id, target.id)}
         # One that failed is not tried again and again, unless there is nothing else.
-        if target.id == self._failed[0] or not self._run(target, good):
+        if target.id in self._errors or not self._run(target, good):
             self._run(good, good)
         sysfs = self._options.sysfs
+        failed = next((each.id for each in (target, good) if each.id in self._errors), None)
         return Applied(
             running=self._running,
             has=tuple(sorted({self._kept.good.id, *self._offered})),
-            failed=self._failed[0],
-            error=self._failed[1],
+            failed=failed,
+            error="" if failed is None else self._errors[failed],
             nics=len(nics.knob_folders(sysfs)),
             knobs=nics.present_knobs(sysfs, list(Dcqcn.model_fields)),
         )
@@ -74,12 +74,11 @@ class Keeper:
                 if version.id or was:
                     _log.info("Settings in force: %r", version.id or "the host's own")
         except (OSError, ValueError) as error:
-            if self._failed != (failed := (version.id, ascii(str(error))[1:-1][:300])):
-                _log.warning("Version %r was not applied: %s", *failed)
-            self._failed = failed
+            if self._errors.get(version.id) != (text := ascii(str(error))[1:-1][:300]):
+                _log.warning("Version %r was not applied: %s", version.id, text)
+            self._errors[version.id] = text
             return False
-        if self._failed[0] == version.id:
-            self._failed = None, ""
+        self._errors.pop(version.id, None)
         return True
 
     def _state(self) -> Path:
@@ -132,14 +131,16 @@ class Keeper:
             return
         state = self._state()
         folder, link = state / f".files-{secrets.token_hex(4)}", state / ".files-link"
-        folder.mkdir(parents=True)
-        for job, own in files.items():
-            for name, text in own.items():
-                write_text(folder / job / name, text)
-        link.unlink(missing_ok=True)
-        link.symlink_to(folder.name)
-        link.replace(state / "files")
-        self._files = files
-        for old in state.glob(".files-*"):
-            if old != folder:
-                shutil.rmtree(old, ignore_errors=True)
+        try:
+            folder.mkdir(parents=True)
+            for job, own in files.items():
+                for name, text in own.items():
+                    write_text(folder / job / name, text)
+            link.symlink_to(folder.name)
+            link.replace(state / "files")
+            self._files = files
+        finally:
+            link.unlink(missing_ok=True)
+            for old in state.glob(".files-*"):
+                if old.resolve() != (state / "files").resolve():
+                    shutil.rmtree(old, ignore_errors=True)

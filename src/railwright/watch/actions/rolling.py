@@ -143,7 +143,7 @@ class Rolling(Part):
         new = self._following(self.rollout.good, knobs_in(asked.knobs), {}, pace)
         rates = sample(self._leader.monitor).rates
         reason = ", ".join(f"{name} {value}" for name, value in new.new.knobs.items())
-        before = dict.fromkeys(busy(rates), 1e9)  # only who was busy matters
+        before = {host: round(rates[host], -6) for host in busy(rates)}
         new = replace(new, phase="trial", reason=reason, hosts=tuple(live), before=before)
         await self._change(new, [Entry("trial", _name(new), reason, "operator")])
         return self.status()
@@ -181,7 +181,7 @@ class Rolling(Part):
     def _measured(self, live: Mapping[str, Applied], now_s: float) -> Measured | None:
         rollout, good = self.rollout, self.rollout.good.id
         is_settling = rollout.phase == "baseline" and any(
-            said.running not in (good, None) and said.failed != good for said in live.values()
+            said.running not in (good, None) and said.failed is None for said in live.values()
         )
         if is_settling or waiting_for(rollout, live):
             self._measure_anew(now_s)
