@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import railwright as rw
-from railwright.facts.network import Optic
+from railwright.facts.network import Optic, Port
 from railwright.watch.monitor.bundles import bundle_text
 from railwright.watch.wire.watch_pb2 import Layout, Report
 from tests.watch.scene import AT, Scene
@@ -175,3 +175,16 @@ def test_facts_are_about_the_host_that_sends_them(scene):
         "optics", [Optic(AT._replace(host="node2"), "mlx5_1", 0, "rx", -20, -8, 4)]
     )
     assert scene.run(3) == [("network.optics", "leaf1/p1 ↔ node1/mlx5_1")]
+
+
+def test_a_port_is_held_against_more_hosts_than_are_compared():
+    scene = Scene(hosts=2100, nics=1)
+    scene.reporters["node2099"].set_facts("ports", [Port(AT, "mlx5_0", "active", rate_gbps=100)])
+    assert scene.run(2) == [("network.port-slow", "leaf0/p2099 ↔ node2099/mlx5_0")]
+
+
+def test_a_new_optic_is_not_held_against_the_old_ones_light(scene):
+    for dbm, down, alerts in ((1.0, (), 0), (-2.0, (), 1), (-2.0, ("mlx5_0",), 1), (-1.5, (), 0)):
+        scene.reporters["node0"].set_facts("optics", [Optic(AT, "mlx5_0", 1, "rx", dbm, -8, 4)])
+        scene.set_ports("node0", down)
+        assert len(scene.run(10)) == alerts

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from railwright.cluster.units import plural
-from railwright.doctor.case import Case
+from railwright.doctor.case import Case, grouped
 from railwright.doctor.diagnosis import RULES
 from railwright.doctor.ports import PortTable, port_table
 from railwright.doctor.rule import Hit, Rule
@@ -32,7 +32,7 @@ _ON_ONE_HOST = {
     **dict.fromkeys(("host.scale-up-links", "host.pcie-link", "host.aer"), Layer.HOST),
 }
 # However much is wrong, a tick takes a bounded time.
-_MOST_HITS, _MOST_HOSTS_A_TICK = 200, 1000
+_MOST_HITS, _MOST_HOSTS_A_TICK, _HOSTS_COMPARED = 200, 1000, 2000
 # Beyond this, hosts that fall silent together share a cause, such as a relay, a switch or the power.
 _FEW_SILENT = 3
 
@@ -58,11 +58,7 @@ class Checks:
                 self._of_host[name] = found
         if hosts.have_ports_changed:
             hosts.have_ports_changed = False
-            ports = [
-                fact for host in hosts.by_name.values() for fact in host.all_facts() if isinstance(fact, Port)
-            ]
-            self._down = [port for port in ports if port.state == "down"]
-            self._of_ports = self._run(_ON_ALL_PORTS, ports)
+            self._check_ports()
         lasting = [*self._of_ports, *(sign for signs in self._of_host.values() for sign in signs)]
         # What a silent host said last may no longer be so.
         silent = {host.name for host in lapsed}
@@ -71,6 +67,18 @@ class Checks:
             *self._run(_ON_COUNTERS, self._down, table),
             *_silences([host.name for host in lapsed]),
         ]
+
+    def _check_ports(self) -> None:
+        """Ports are held against those of other hosts. Of many that are alike, a share stands for all."""
+        known = self._hosts.by_name.values()
+        share = _HOSTS_COMPARED / max(1, len(known))
+        self._down, ports = [], []
+        for alike in grouped(known, lambda host: host.ports_digest).values():
+            if any(port.state == "down" for port in alike[0].ports):
+                self._down += (port for host in alike for port in host.ports if port.state == "down")
+            compared = alike[: max(_MOST_HITS, int(share * len(alike)))]
+            ports += (port for host in compared for port in host.ports)
+        self._of_ports = self._run(_ON_ALL_PORTS, ports)
 
     def _run(
         self, layers: Mapping[str, Layer], facts: Iterable[Fact], table: PortTable = _NO_PORTS

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from railwright.watch.options import Timing
 from railwright.watch.wire.watch_pb2 import Report
 
 MAX_HOSTS, MAX_TOPICS = 200_000, 32
+_STATE_OF_PORT = attrgetter("name", "state", "physical", "rate_gbps", "width", "model", "advice")
 
 
 @dataclass
@@ -28,6 +30,9 @@ class Host:
     facts: dict[str, list[Fact]] = field(default_factory=dict)
     encoded_facts: dict[str, bytes] = field(default_factory=dict)
     answers: dict[str, bytes] = field(default_factory=dict)
+    ports: list[Port] = field(default_factory=list)
+    ports_digest: int = 0
+    """Equal on hosts whose ports are alike."""
     active_ports: set[str] = field(default_factory=set)
     """Those that have ever been seen up, and so are no spares."""
 
@@ -136,7 +141,6 @@ class Hosts:
         host.answers = answers
         if encoded == host.encoded_facts:
             return
-        ports = [fact for fact in host.all_facts() if isinstance(fact, Port)]
         host.facts = {
             topic: host.facts[topic]
             if data == host.encoded_facts.get(topic)
@@ -145,7 +149,9 @@ class Hosts:
         }
         host.encoded_facts = encoded
         self.changed[host.name] = None
-        self.have_ports_changed |= ports != [fact for fact in host.all_facts() if isinstance(fact, Port)]
+        if host.ports != (ports := [fact for fact in host.all_facts() if isinstance(fact, Port)]):
+            host.ports, host.ports_digest = ports, hash(tuple(map(_STATE_OF_PORT, ports)))
+            self.have_ports_changed = True
 
     def _noted(self, host: Host, fact: Fact) -> Fact:
         if isinstance(fact, Port) and fact.netdev:
@@ -164,7 +170,7 @@ class Hosts:
     def _join_from_switch(self, near: End, fact: Neighbour) -> None:
         """A switch knows a host's port by its interface or its MAC address, and not by its RDMA device."""
         peer = self.by_name.get(fact.peer)
-        ports = (each for each in peer.all_facts() if isinstance(each, Port)) if peer else ()
+        ports = peer.ports if peer else []
         if port := next((each for each in ports if fact.peer_port in (each.name, each.netdev)), None):
             self._cables.join(near, (fact.peer, port.name), Trust.SWITCH)
         elif self.peers.get(near, ("", ""))[0] != fact.peer:

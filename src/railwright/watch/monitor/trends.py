@@ -10,7 +10,7 @@ import numpy as np
 from railwright.doctor.ports import PortTable
 from railwright.doctor.rule import Hit, Rule, Symptom
 from railwright.facts.network import Optic
-from railwright.watch.monitor.hosts import Hosts
+from railwright.watch.monitor.hosts import Host, Hosts
 from railwright.watch.monitor.series import Rows
 from railwright.watch.monitor.signs import live_rule
 
@@ -32,7 +32,7 @@ class Trends:
         self._hosts, self._interval_s, self._window_s = hosts, interval_s, window_s
         self._rows: Rows | None = None
         self._usual_per_s = self._watched_s = np.zeros(0)
-        self._brightest_dbm: dict[tuple[str, str, int | None], float] = {}
+        self._brightest_dbm: dict[str, dict[tuple[str, int | None], float]] = {}
         self._fading: dict[str, list[Hit]] = {}
 
     def hits(self, table: PortTable) -> Iterator[tuple[Rule, Hit]]:
@@ -40,13 +40,10 @@ class Trends:
         yield from ((WORSENING_FEC, hit) for hit in self._worsening(table))
         for name in self._hosts.changed:
             host = self._hosts.by_name.get(name)
-            optics = (
-                [fact for fact in host.all_facts() if isinstance(fact, Optic)]
-                if host and host.is_alive
-                else []
-            )
             self._fading.pop(name, None)
-            if hits := [hit for optic in optics if (hit := self._faded(optic))]:
+            if host is None:
+                self._brightest_dbm.pop(name, None)
+            elif host.is_alive and (hits := list(self._faded(host))):
                 self._fading[name] = hits
         yield from ((FADING_OPTIC, hit) for hits in self._fading.values() for hit in hits)
 
@@ -77,13 +74,20 @@ class Trends:
             self._watched_s = np.append(self._watched_s, 0)[source]
             self._rows = rows
 
-    def _faded(self, optic: Optic) -> Hit | None:
-        if optic.reading != "rx" or optic.value is None or optic.value <= _DARK_DBM:
-            return None
-        lane = optic.host, optic.port, optic.lane
-        best = self._brightest_dbm[lane] = max(optic.value, self._brightest_dbm.get(lane, optic.value))
-        if best - optic.value < _FADE_DB:
-            return None
-        where = "" if optic.lane is None else f" on lane {optic.lane}"
-        summary = f"The light that it receives{where} has faded from {best:g} to {optic.value:g} dBm."
-        return Hit([optic], optic.port, summary, _FIX)
+    def _faded(self, host: Host) -> Iterator[Hit]:
+        """A link that goes down starts afresh, since it may come back with a new optic that is dimmer."""
+        before, brightest = self._brightest_dbm.pop(host.name, {}), {}
+        down = {port.name for port in host.ports if port.state == "down"}
+        for optic in host.all_facts():
+            if not isinstance(optic, Optic) or optic.reading != "rx" or optic.port in down:
+                continue
+            if optic.value is None or optic.value <= _DARK_DBM:
+                continue
+            lane = optic.port, optic.lane
+            best = brightest[lane] = max(optic.value, before.get(lane, optic.value))
+            if best - optic.value >= _FADE_DB:
+                where = "" if optic.lane is None else f" on lane {optic.lane}"
+                summary = f"The light that it receives{where} has faded from {best:g} to {optic.value:g} dBm."
+                yield Hit([optic], optic.port, summary, _FIX)
+        if brightest:
+            self._brightest_dbm[host.name] = brightest
