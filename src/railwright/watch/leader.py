@@ -20,7 +20,7 @@ from railwright.watch.monitor.monitor import Monitor
 from railwright.watch.notices import Notices
 from railwright.watch.options import ControllerOptions
 from railwright.watch.plane.store import MAX_WRITE_BYTES, MAX_WRITE_KEYS, Deposed, Store
-from railwright.watch.wire.watch_pb2 import Batch, Order, Orders, Report
+from railwright.watch.wire.watch_pb2 import Order, Report
 
 Json = dict[str, Any]
 Verb = Callable[[Json], Awaitable[Json]]
@@ -72,11 +72,6 @@ class Leader:
         self.monitor.hosts.expect(options.plan.hosts if options.plan else (), now_s)
         if "hosts" in stored:
             self.monitor.hosts.expect(json.loads(zlib.decompress(stored["hosts"])), now_s)
-
-    def take(self, batch: Batch) -> Orders:
-        """For callers with no server between. A malformed report raises ValueError."""
-        orders = (self.take_report(report, time.monotonic()) for report in batch.reports)
-        return Orders(term=self.term, lineage=self.lineage, orders=filter(None, orders))
 
     def take_report(self, report: Report, now_s: float) -> Order | None:
         """A malformed one raises ValueError."""
