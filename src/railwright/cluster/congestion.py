@@ -1,6 +1,6 @@
 """The knobs of each congestion control."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -19,7 +19,7 @@ class Dcqcn(Record):
     rp_dce_tcp_rtt: Count = Field(1, le=131071)
     """Microseconds between updates of alpha."""
     rp_initial_alpha_value: Count = Field(1023, le=1023)
-    rp_gd: Annotated[Count, Field(ge=10)] = Field(11, le=11)
+    rp_gd: Count = Field(11, ge=10, le=11)
     """A cut takes alpha / 2^gd of the rate."""
     rp_min_dec_fac: Whole = Field(50, le=100)
     """The least that a cut leaves, in percent."""

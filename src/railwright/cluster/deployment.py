@@ -103,7 +103,7 @@ class Facility(Record):
     row_pitch_m: Length = Field(3.0, alias="row_pitch", le=100)
     """From one row to the next."""
     fibre: Fibre = Field(default_factory=Fibre)
-    pue: Factor = Field(1.3, le=10)
+    pue: Factor = Field(1.3, lt=10)
     load: Fraction = Field(0.8, le=1)
     """Mean power over the peak."""
     spare_parts: Fraction = Field(0.02, le=1)

@@ -63,9 +63,10 @@ def _at_most(limit: float, parse: Callable[[object], float], shown: str) -> Befo
 
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(units.parse_count)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(units.parse_count)]
+# Their bounds are `gt`, since a type's `ge` would silently replace a key's own.
+Count = Annotated[int, Field(gt=0), BeforeValidator(units.parse_count)]
 Number = Annotated[float, Field(gt=0), BeforeValidator(units.parse_number)]
-Size = Annotated[int, Field(ge=1), BeforeValidator(units.parse_size), _text("64MiB", or_number=True)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(units.parse_size), _text("64MiB", or_number=True)]
 SizeOrZero = Annotated[int, BeforeValidator(units.parse_size), _text("64KB", or_number=True)]
 Fraction = Annotated[float, BeforeValidator(units.parse_fraction), _text("1/8", or_number=True)]
 Speed = Annotated[float, BeforeValidator(units.parse_speed), _text("400Gbps")]
