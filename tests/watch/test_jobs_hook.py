@@ -123,7 +123,7 @@ def test_railwrights_own_collectives_are_timed_without_grpc_and_a_death_is_seen(
         until(lambda: len(ranks()) == 2)
         processes[1].send_signal(signal.SIGSTOP)
         job = new_job("own", 2, 0.0)
-        job.take("a", until(lambda: next((r for r in ranks() if r.flight_record), None)), 0.0)
+        job.take("a", until(lambda: next((r for r in ranks() if r.flight_record and r.waiting_s), None)), 0.0)
         assert [(sign.rule.name, sign.hit.places) for sign in hang_signs(job)] == [
             ("hang.missing-rank", ("rank 1",))
         ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from railwright.arrays import Flags, Floats
+from railwright.arrays import Flags, Floats, floats
 from railwright.extras import extra
 
 # Each may be caused by those before it, and by none after.
@@ -74,7 +74,7 @@ def rank_origins(
 
 def _within(series: Floats, slow: Flags) -> Floats:
     """Without the rise itself."""
-    return series - np.where(slow, series[slow].mean(), series[~slow].mean())
+    return floats(series - np.where(slow, series[slow].mean(), series[~slow].mean()))
 
 
 def _slopes(effect: Floats, causes: dict[str, Floats]) -> dict[str, float]:
