@@ -72,7 +72,7 @@ class Checks:
         """Ports are held against those of other hosts. Of many that are alike, a share stands for all."""
         known = self._hosts.by_name.values()
         share = _HOSTS_COMPARED / max(1, len(known))
-        self._down, ports = [], []
+        self._down, ports = [], list[Port]()
         for alike in grouped(known, lambda host: host.ports_digest).values():
             if any(port.state == "down" for port in alike[0].ports):
                 self._down += (port for host in alike for port in host.ports if port.state == "down")
