@@ -28,7 +28,14 @@ if TYPE_CHECKING:
     from railwright.engines.ns3 import import_ns3
     from railwright.engines.packet.run import simulate_packets
     from railwright.engines.packet.write import simulate_write
-    from railwright.errors import CommunicationError, InputError, Interrupted, ScheduleError, SearchError
+    from railwright.errors import (
+        CommunicationError,
+        ControllerError,
+        InputError,
+        Interrupted,
+        ScheduleError,
+        SearchError,
+    )
     from railwright.evidence.collector import collect
     from railwright.evidence.reading import parse
     from railwright.fabric.build import build_fabric
@@ -43,6 +50,7 @@ if TYPE_CHECKING:
     from railwright.report.page import write_report
     from railwright.report.tuning import write_tuning
     from railwright.report.workloads.trace import write_training_trace
+    from railwright.runtime.bench import bench_collective
     from railwright.runtime.communicator import Communicator, Handle, connect
     from railwright.tuning.calibration import calibrate
     from railwright.tuning.congestion import tune_congestion
@@ -51,12 +59,14 @@ if TYPE_CHECKING:
     from railwright.tuning.parallelism import tune_parallelism
     from railwright.tuning.placement import tune_placement
     from railwright.tuning.sweeps import sweep
+    from railwright.watch.actions.operating import live_cluster
+    from railwright.watch.jobs.hook import watch_job
+    from railwright.watch.views.status import cluster_status
     from railwright.workloads.goodput.simulate import simulate_goodput
     from railwright.workloads.inference import simulate_inference
     from railwright.workloads.startup import simulate_startup
     from railwright.workloads.storage import simulate_storage
     from railwright.workloads.training.simulate import simulate_training
-    from railwright.runtime.bench import bench_collective
 
 __version__ = "0.1.0"
 
@@ -81,7 +91,14 @@ _HOMES = {
     "engines.ns3": ["import_ns3"],
     "engines.packet.run": ["simulate_packets"],
     "engines.packet.write": ["simulate_write"],
-    "errors": ["CommunicationError", "InputError", "Interrupted", "ScheduleError", "SearchError"],
+    "errors": [
+        "CommunicationError",
+        "ControllerError",
+        "InputError",
+        "Interrupted",
+        "ScheduleError",
+        "SearchError",
+    ],
     "evidence.collector": ["collect"],
     "evidence.reading": ["parse"],
     "fabric.build": ["build_fabric"],
@@ -105,6 +122,9 @@ _HOMES = {
     "tuning.parallelism": ["tune_parallelism"],
     "tuning.placement": ["tune_placement"],
     "tuning.sweeps": ["sweep"],
+    "watch.actions.operating": ["live_cluster"],
+    "watch.jobs.hook": ["watch_job"],
+    "watch.views.status": ["cluster_status"],
     "workloads.goodput.simulate": ["simulate_goodput"],
     "workloads.inference": ["simulate_inference"],
     "workloads.startup": ["simulate_startup"],
@@ -113,10 +133,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "bench_collective",
     "PIPELINED",
     "CommunicationError",
     "Communicator",
+    "ControllerError",
     "Handle",
     "InputError",
     "Interrupted",
@@ -125,10 +145,12 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "SearchError",
+    "bench_collective",
     "build_fabric",
     "build_schedule",
     "calibrate",
     "cluster_schema",
+    "cluster_status",
     "collect",
     "connect",
     "design",
@@ -137,6 +159,7 @@ __all__ = [
     "import_fabric",
     "import_ns3",
     "layout_of",
+    "live_cluster",
     "load_catalog",
     "load_cluster",
     "make_flows",
@@ -168,6 +191,7 @@ __all__ = [
     "uneven_all_to_all",
     "verify",
     "verify_algorithm",
+    "watch_job",
     "write_diagnosis",
     "write_packet_files",
     "write_report",

@@ -57,6 +57,15 @@ def test_two_faults_are_two_alerts(scene):
     assert sorted(found) == [("network.link-errors", CABLE), ("network.pause-storm", "node0/mlx5_0")]
 
 
+def test_retransmissions_join_a_bad_cable_rather_than_a_silent_host(scene):
+    scene.silent = {"node0"}
+    scene.run(12)
+    scene.run(10, ERRORS)
+    scene.run(10, ERRORS | RESENDS)
+    chains = {alert.rule: [effect.layer for effect in alert.chain] for alert in scene.monitor.alerts.open}
+    assert chains == {"host.silent": ["host"], "network.link-errors": ["errors", "retransmission"]}
+
+
 def test_a_symptom_alone_is_one_alert_until_its_cause_shows(scene):
     assert [rule for rule, _ in scene.run(10, RESENDS)] == ["network.retransmissions"]
     assert scene.run(3, RESENDS | ERRORS) == [("network.link-errors", CABLE)]

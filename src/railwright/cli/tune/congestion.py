@@ -79,6 +79,5 @@ def _live(controller: str | None, tls: Path | None, observe_s: float | None) -> 
         return None
     require_extra()
     from railwright.watch.actions.operating import live_cluster
-    from railwright.watch.plane.client import Upstream
 
-    return live_cluster(Upstream(controller, tls), 10.0 if observe_s is None else observe_s)
+    return live_cluster(controller, tls, observe_s=10.0 if observe_s is None else observe_s)

@@ -1,7 +1,9 @@
 """An operator's end of rollouts and trials."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from railwright.errors import ControllerError, bad_input
@@ -36,10 +38,13 @@ def await_rollout(
         time.sleep(min(2.0, max(_POLL_S, (time.monotonic() - began_s) / 20)))
 
 
-def live_cluster(upstream: Upstream, observe_s: float = 10.0) -> LiveCluster:
+def live_cluster(
+    controller: str, tls: str | os.PathLike[str] | None = None, *, observe_s: float = 10.0
+) -> LiveCluster:
     """For `tune_congestion(..., live=)`. Each trial runs on all hosts, and is watched for `observe_s`."""
     if not 0 <= observe_s <= 3600:
         raise bad_input(f"{observe_s:g} is not from 0 to 3,600 seconds", "--observe")
+    upstream = Upstream(controller, None if tls is None else Path(tls))
     now = operate(upstream, "settings", {})
     if not now["knobs"]:
         remedy = "Their agents need mlx5's cc_params, and the options --apply and --state."

@@ -130,9 +130,11 @@ class Alerts:
         for sign in signs:
             if not sign.symptom:
                 continue
-            found = next(
-                (c for c in candidates.get(sign.symptom, ()) if self._reaches(c, sign, job_hosts)), None
-            )
+            fitting = (c for c in candidates.get(sign.symptom, ()) if self._reaches(c, sign, job_hosts))
+            found = next(fitting, None)
+            # Packets are more likely lost by a bad link than by a host that has a fault of its own.
+            if found and found.layer == Layer.HOST and not sign.job:
+                found = next((cause for cause in fitting if cause.layer != Layer.HOST), found)
             if found is None:
                 by_subject.setdefault(sign.subject, []).append(sign)
             elif id(found) in present:
