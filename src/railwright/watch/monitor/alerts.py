@@ -8,6 +8,7 @@ from typing import Literal
 from railwright.doctor.case import grouped
 from railwright.doctor.rule import Symptom
 from railwright.facts.findings import Finding, Quote
+from railwright.watch.monitor.cables import End
 from railwright.watch.monitor.signs import Layer, Sign
 from railwright.watch.options import Timing
 
@@ -38,6 +39,12 @@ class Alert(Finding):
     """Seconds since 1970."""
     bundle: str = ""
     """The file of its evidence, on the controller that opened it."""
+    reporters: tuple[str, ...] = ()
+    """The hosts whose own reports are the evidence of its lead. For a silent host, that host."""
+    is_about_job: bool = False
+    """Its lead rests on what a job says, which any user can make up."""
+    ends: tuple[End, ...] = ()
+    """Of its cable, with the one that reported the fault first."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +205,9 @@ class Alerts:
             chain=tuple(sorted(effects.values(), key=lambda effect: Layer[effect.layer.upper()])),
             opened_at=episode.alert.opened_at if episode else wall_s,
             bundle=episode.alert.bundle if episode else "",
+            reporters=lead.reporters[:_MOST_HOSTS],
+            is_about_job=bool(lead.job),
+            ends=lead.ends,
         )
         if episode is None:
             past = self._cleared.get(subject)

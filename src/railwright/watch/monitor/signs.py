@@ -38,6 +38,13 @@ class Sign:
     def symptom(self) -> Symptom | None:
         return self.hit.shows or self.rule.shows
 
+    @property
+    def reporters(self) -> tuple[str, ...]:
+        """Whose own word, or whose silence, it rests on."""
+        if not self.hit.facts:
+            return self.hosts
+        return tuple(dict.fromkeys(fact.host for fact in self.hit.facts if fact.host))
+
 
 def live_rule(
     name: str, title: str, weight: int, explains: tuple[Symptom, ...] = (), shows: Symptom | None = None
