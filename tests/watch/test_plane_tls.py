@@ -7,7 +7,9 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from typer.testing import CliRunner
 
+from railwright.cli import app
 from railwright.errors import InputError
 from railwright.watch.plane.certificates import issue_certificates, read_holders
 from railwright.watch.plane.client import Upstream, operate, report_for_ever
@@ -79,7 +81,17 @@ def test_strangers_and_those_who_speak_for_others_are_refused(tmp_path, monkeypa
         TlsFolder(own / "agent/old")
 
 
-def test_a_relay_checks_alike_and_is_trusted_only_by_its_own_hosts(tmp_path):
+def test_an_agent_does_not_start_with_another_hosts_certificate(tmp_path):
+    own = issue(tmp_path, agent="n1=leaf1", operator="n2")
+    for holder, why in (("agent/n1", "is for 'n1', and this host is 'n2'"), ("operator/n2", "role operator")):
+        # Were it let through, the missing folder would end it.
+        words = "agent", "--host", "n2", "--tls", own / holder, "--sysfs", tmp_path / "none"
+        done = CliRunner().invoke(app, list(map(str, words)))
+        assert (done.exit_code, why in " ".join(done.output.split())) == (2, True), done.output
+
+
+def test_a_relay_checks_alike_and_is_trusted_only_by_its_own_hosts(tmp_path, caplog):
+    foreign = issue(tmp_path / "foreign", agent="n1")
     own = issue(tmp_path, controller="c", agent="n[1-2] far", relay=f"p=n[1-{MAX_NAMES - 1}]", operator="o")
     relay, name = f"127.0.0.1:{free_ports(1)[0]}", server_name_for("n1")
 
@@ -98,6 +110,14 @@ def test_a_relay_checks_alike_and_is_trusted_only_by_its_own_hosts(tmp_path):
             assert await send(relay, b"", own / "agent/far", server_name_for("far")) == "UNAVAILABLE"
             assert await call(relay, STATUS, own / "operator/o") == "UNAVAILABLE"
             assert list(leader.monitor.hosts.by_name) == ["n1"]
+            for folder, why in (
+                (own / "agent/far", "A relay serves only"),
+                (foreign / "agent/n1", "same authority"),
+            ):
+                caplog.clear()
+                async with running(report_for_ever(Upstream(relay, folder), lambda _: Batch(), print, 0.05)):
+                    await eventually(lambda: "Cannot report" in caplog.text)
+                assert why in caplog.text
 
     asyncio.run(check())
 

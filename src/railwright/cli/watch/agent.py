@@ -30,7 +30,10 @@ def agent(
         from railwright.watch.agent.duty import AgentOptions
         from railwright.watch.agent.running import run_agent
         from railwright.watch.plane.client import Upstream
+        from railwright.watch.plane.identity import check_issued_for
 
         name = host or socket.gethostname().partition(".")[0]
+        if tls:
+            check_issued_for(tls, name)
         upstream = Upstream(controllers, tls)
         serve(run_agent(AgentOptions(upstream, name, sysfs, state, interval, apply, tuple(switches or ()))))

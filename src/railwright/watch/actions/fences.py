@@ -5,7 +5,6 @@ the address that its agent announces, and only then is it stored.
 """
 
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +13,7 @@ from railwright.watch.actions.holding import Holding
 from railwright.watch.actions.ledger import Entry, Ledger
 from railwright.watch.actions.policy import Fence
 from railwright.watch.actions.probes import MOST_PROBES, Asked, Outcome, Probe, Seen, may_probe
-from railwright.watch.actions.standing import Hold, without
+from railwright.watch.actions.standing import without
 from railwright.watch.actions.testimony import choose_witnesses, over_cap, weigh
 from railwright.watch.leader import Json, Leader, Part
 from railwright.watch.monitor.alerts import Change
@@ -56,6 +55,7 @@ class Fences(Part):
         return {"fenceable": len(self._proven)} if self._policy.enabled else {}
 
     async def tick(self, changes: Sequence[Change], now_s: float) -> None:
+        await self._set_aside_forgotten()
         await self._lift(now_s)
         if not self._policy.enabled:
             return
@@ -87,6 +87,18 @@ class Fences(Part):
             kept = self._answers[name] = data, said if is_usable else None
         return kept[1]
 
+    async def _set_aside_forgotten(self) -> None:
+        """To be forgotten is not to recover. One that is watched again has its fence again."""
+        standing, known = self._holding.standing, self._leader.monitor.hosts.by_name
+        fenced = {name: held for name, held in standing.gone.items() if name in known}
+        if fenced != standing.fenced:
+            why = "Its fence is no longer listed, but holds until it reports again."
+            entries = [
+                Entry("forget", name, why, "operator") for name in standing.fenced if name not in known
+            ]
+            forgotten = without(standing.gone, set(fenced))
+            await self._holding.change(replace(standing, fenced=fenced, forgotten=forgotten), entries)
+
     async def _lift(self, now_s: float) -> None:
         """After a whole lease, so that a host that comes and goes stays out."""
         standing, known = self._holding.standing, self._leader.monitor.hosts.by_name
@@ -100,7 +112,6 @@ class Fences(Part):
             for name, since_s in self._back_s.items()
             if known[name].heard_s - since_s >= self._lease_s
         }
-        lifted |= {name: "It was forgotten." for name in standing.fenced if name not in known}
         if lifted:
             entries = [Entry("unfence", name, reason) for name, reason in lifted.items()]
             await self._holding.change(
@@ -143,9 +154,7 @@ class Fences(Part):
 
     async def _store_verdicts(self, gone: dict[str, str], spared: dict[str, str]) -> None:
         if gone:
-            standing, holds = self._holding.standing, {n: Hold(why, time.time()) for n, why in gone.items()}
-            entries = [Entry("fence", name, why) for name, why in gone.items()]
-            await self._holding.change(replace(standing, fenced=standing.fenced | holds), entries)
+            await self._holding.fence(gone)
         if spared:
             await self._ledger.write({}, [Entry("spare", name, why) for name, why in sorted(spared.items())])
             self._spared |= spared

@@ -18,6 +18,7 @@ from railwright.watch.actions.hooks import run_hook
 from railwright.watch.actions.ledger import Entry, Ledger
 from railwright.watch.actions.policy import Policy
 from railwright.watch.actions.standing import (
+    MOST_REMEMBERED,
     Failure,
     Hold,
     Standing,
@@ -28,6 +29,7 @@ from railwright.watch.actions.standing import (
 )
 from railwright.watch.leader import Json, Leader, Part, Verb
 from railwright.watch.monitor.alerts import Alert, Change
+from railwright.watch.monitor.checks import SILENT
 from railwright.watch.plane.store import Deposed
 
 MOST_HELD = 20_000
@@ -50,26 +52,38 @@ class Holding(Part):
         self._leader, self._ledger, self._policy = leader, ledger, policy
         self.standing = ledger.read("standing", Standing())
         self._calling: asyncio.Task[None] | None = None
+        self._failing = self._culprits()
+        """As of the last tick. Until a host leaves this set, all that befalls it is one incident."""
 
     async def change(self, standing: Standing, entries: Sequence[Entry]) -> None:
         events = {event for hook in self._policy.hooks for event in hook.when}
         owed = [call for call in calls_between(self.standing, standing) if call.event in events]
-        standing = replace(standing, calls=(*standing.calls, *owed))
+        forgotten = dict(list(standing.forgotten.items())[-MOST_REMEMBERED:])
+        standing = replace(standing, calls=(*standing.calls, *owed), forgotten=forgotten)
         await self._ledger.write({"standing": standing}, entries)
         self.standing = standing
 
+    async def fence(self, reasons: Mapping[str, str]) -> None:
+        """Only now is a silence the host's failure, and not its agent's or its rack's."""
+        now = time.time()
+        holds = {host: Hold(why, now) for host, why in reasons.items()}
+        failures = [Failure(host, f"fence of {host} at {now}", SILENT.name, now) for host in reasons]
+        standing, entries = self._counting(failures, now)
+        fences = [Entry("fence", host, why) for host, why in reasons.items()]
+        await self.change(replace(standing, fenced=standing.fenced | holds), [*fences, *entries])
+
     async def tick(self, changes: Sequence[Change], now_s: float) -> None:
-        standing, entries, now = self.standing, list[Entry](), time.time()
-        if self._policy.quarantine.enabled and changes:
-            failures = [
-                Failure(host, change.alert.id, change.alert.rule, now)
-                for change in changes
-                if change.kind != "cleared" and (host := self._culprit(change.alert))
-            ]
-            count = len(self.hosts())
-            standing, entries = with_failures(standing, failures, self._policy.quarantine, count, now)
+        now, known = time.time(), self._leader.monitor.hosts.by_name
+        failures = [
+            Failure(host, change.alert.id, change.alert.rule, now)
+            for change in changes
+            if change.kind != "cleared" and (host := self._culprit(change.alert))
+        ]
+        standing, entries = self._counting(failures, now)
+        self._failing = self._culprits()
         if standing.quarantined:
-            standing, released = cooled(standing, frozenset(map(self._culprit, self._leader.alerts)), now)
+            silent = {name for name in standing.quarantined if name in known and not known[name].is_alive}
+            standing, released = cooled(standing, self._failing | silent, now)
             entries += released
         if entries or standing.failures != self.standing.failures:
             await self.change(standing, entries)
@@ -99,13 +113,28 @@ class Holding(Part):
             self._calling.cancel()
             await asyncio.wait([self._calling])
 
+    def _counting(self, failures: Sequence[Failure], now: float) -> tuple[Standing, list[Entry]]:
+        """One for each host that was well until now."""
+        unwell = self._failing | self.standing.fenced.keys()
+        first = {each.host: each for each in reversed(failures) if each.host not in unwell}
+        if not (self._policy.quarantine.enabled and first):
+            return self.standing, []
+        return with_failures(
+            self.standing, [*first.values()], self._policy.quarantine, len(self.hosts()), now
+        )
+
+    def _culprits(self) -> frozenset[str]:
+        return frozenset(filter(None, map(self._culprit, self._leader.alerts)))
+
     def _culprit(self, alert: Alert) -> str:
         """The one host that an error blames. Hosts that fail together share another cause."""
-        if alert.rule.startswith("job."):  # any user can stop or crash a rank of their own
+        # Any user can hang or crash a job of their own. A silence counts when it is fenced.
+        if alert.severity != "error" or alert.is_about_job or alert.rule == SILENT.name:
             return ""
         known = self._leader.monitor.hosts.by_name
         hosts = [name for name in alert.hosts if name in known and not known[name].is_switch]
-        return hosts[0] if alert.severity == "error" and len(hosts) == 1 else ""
+        # Any agent can claim to be a switch with a bad cable to another host.
+        return hosts[0] if len(hosts) == 1 and hosts[0] in alert.reporters else ""
 
     async def _quarantine(self, arguments: Json) -> Json:
         asked, now = checked(_Quarantine, arguments), time.time()
@@ -120,12 +149,13 @@ class Holding(Part):
 
     async def _release(self, arguments: Json) -> Json:
         asked, old = checked(_Hosts, arguments), self.standing
-        hosts, held = set(asked.hosts), {*old.fenced, *old.quarantined}
+        hosts, held = set(asked.hosts), {*old.gone, *old.quarantined}
         if free := sorted(hosts - held):
             remedy = suggest(free[0], sorted(held)) if held else "No host is."
             raise bad_input(f"{quoted(free[0])} is neither fenced nor in quarantine", remedy=remedy)
         failures = tuple(each for each in old.failures if each.host not in hosts)
-        new = Standing(without(old.fenced, hosts), without(old.quarantined, hosts), failures, old.calls)
+        fenced, quarantined = without(old.fenced, hosts), without(old.quarantined, hosts)
+        new = Standing(fenced, quarantined, failures, old.calls, without(old.forgotten, hosts))
         await self.change(
             new, [Entry("release", compress(sorted(hosts, key=natural)), asked.reason, "operator")]
         )

@@ -80,7 +80,7 @@ class Membership(Part):
             return
         self._began_s = now_s if self._began_s is None else self._began_s
         jobs, entries = self._leader.monitor.jobs, list[Entry]()
-        fenced = frozenset(self._holding.standing.fenced)
+        fenced = frozenset(self._holding.standing.gone)
         stalls = {alert.subject: alert for alert in self._leader.alerts if alert.rule in _STALLS}
         self._refused &= {alert.id for alert in stalls.values()}
         rosters, looked_at = {}, {}
@@ -93,9 +93,9 @@ class Membership(Part):
             looked_at[name], last = (hosts, fenced), self._looked_at.get(name)
             # The tracker makes its set of hosts anew whenever a rank moves.
             is_same = last and last[0] is hosts and last[1] == fenced
-            if not is_same or members.evicted or job.subject in stalls:
+            if not is_same or members.evicted or job.stall_subject in stalls:
                 members = replace(members, homes=members.homes | job.homes)
-                members = self._evicting(job, members, stalls.get(job.subject), entries, now_s)
+                members = self._evicting(job, members, stalls.get(job.stall_subject), entries, now_s)
                 before, members = members, with_fences(members, fenced)
                 if members is not before:
                     out = compress(members.fenced_hosts)

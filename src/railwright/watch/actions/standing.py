@@ -7,7 +7,7 @@ from railwright.cluster.units import format_period, plural
 from railwright.watch.actions.ledger import Entry
 from railwright.watch.actions.policy import Quarantine
 
-_MOST_REMEMBERED = 2000
+MOST_REMEMBERED = 2000
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class Standing:
     quarantined: dict[str, Hold] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
     calls: tuple[Call, ...] = ()
+    forgotten: dict[str, Hold] = field(default_factory=dict)
+    """Fences of hosts that are no longer watched. They still hold, but count against no cap."""
+
+    @property
+    def gone(self) -> dict[str, Hold]:
+        return self.forgotten | self.fenced
 
 
 def most_of(count: int, cap: float) -> int:
@@ -71,7 +77,7 @@ def with_failures(
         else:
             quarantined[host] = Hold(reason, held.since if held else now, now + policy.cool_down_s)
             entries.append(Entry("quarantine", host, reason))
-    return replace(standing, quarantined=quarantined, failures=tuple(kept[-_MOST_REMEMBERED:])), entries
+    return replace(standing, quarantined=quarantined, failures=tuple(kept[-MOST_REMEMBERED:])), entries
 
 
 def cooled(standing: Standing, failing: frozenset[str], now: float) -> tuple[Standing, list[Entry]]:
@@ -91,12 +97,12 @@ def without(holds: Mapping[str, Hold], hosts: set[str]) -> dict[str, Hold]:
 
 def calls_between(before: Standing, after: Standing) -> list[Call]:
     """A host is restored only when nothing holds it, so that a hook never resumes one in quarantine."""
-    pairs = ("fenced", before.fenced, after.fenced), ("quarantined", before.quarantined, after.quarantined)
+    pairs = ("fenced", before.gone, after.gone), ("quarantined", before.quarantined, after.quarantined)
     calls = [
         Call(event, host, held.reason)
         for event, old, new in pairs
         for host, held in new.items()
         if host not in old
     ]
-    freed = {*before.fenced, *before.quarantined} - {*after.fenced, *after.quarantined}
+    freed = {*before.gone, *before.quarantined} - {*after.gone, *after.quarantined}
     return calls + [Call("restored", host, "Nothing holds it any more.") for host in sorted(freed)]

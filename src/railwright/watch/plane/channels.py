@@ -46,8 +46,13 @@ def reason_of(error: Any) -> str:
         return details[:500]
     if "Connection refused" in details:
         return "nothing listens there"
-    if any(word in details.lower() for word in ("ssl", "tls", "verification", "peer name")):
-        return "TLS failed: it has no certificate, or one from another authority or for other hosts"
+    if any(words in details.lower() for words in ("peer name", "hostname verification")):
+        return (
+            "TLS failed: the server's certificate was not issued to serve this client. A relay serves only "
+            "the agents that `railwright certificates --relay NAME=HOSTS` names"
+        )
+    if any(word in details.lower() for word in ("ssl", "tls", "verification")):
+        return "TLS failed: the server has no certificate, or the two ends do not trust the same authority"
     if "failed to connect" in details and any(word in details for word in ("closed", "reset", "Broken pipe")):
-        return "it closed the connection, as it does if a certificate is missing, foreign or expired"
+        return "the server hung up, as it does if this client's certificate is missing, foreign or expired"
     return details.rpartition("last error: ")[2][:500]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from railwright.errors import InputError, bad_input
+from railwright.errors import InputError, bad_input, quoted
 from railwright.extras import extra
 from railwright.files.hostlists import expand
 
@@ -125,3 +125,14 @@ class TlsFolder:
             needed = " or ".join(self._roles)
             raise bad_input(f"its certificate has the role {role}, and this needs {needed}", where, remedy)
         return found
+
+
+def check_issued_for(folder: Path, host: str) -> None:
+    """Every server would refuse the host's reports, so to try again would not help."""
+    identity = TlsFolder(folder, ("agent", "relay")).identity
+    if host not in identity.hosts:
+        raise bad_input(
+            f"its certificate is for {quoted(identity.name)}, and this host is {quoted(host)}",
+            str(folder),
+            "Give --tls this host's own folder, or --host the name that the certificate was issued for.",
+        )
