@@ -44,6 +44,8 @@ def totals_of(readings):
         ([3_500_000_000, 3_500_000_000, 0, 0], 0),  # a reset, high in the range of 32 bits
         ([2**32 - 1, 2**32 - 1, 4], 4),  # saturated, and then cleared
         ([500, 0, 502], 2),  # a query that failed
+        ([500, 0, 0, 0, 502], 2),
+        ([500, 0, 0, 3, 600], 600),  # a reset after all
         ([10**12, 10**12 - 5, 10**12 + 5], 10),
         ([1000, 999, 999], 0),
     ],

@@ -177,3 +177,17 @@ def test_the_planted_cause_is_ranked_first_despite_a_confounder(causal):
     right = sum(rank_origins(**series, causal=causal)[0].metric == cause for cause, series in cases)
     assert right >= 51
     assert right > sum(most_correlated(**series) == cause for cause, series in cases)
+
+
+def test_a_job_whose_ranks_all_end_names_the_first_that_died():
+    job = Training()
+    job.train(5)
+    for rank, state in ((2, Rank.DEAD), (0, Rank.DEAD), (1, Rank.FINISHED), (3, Rank.FINISHED)):
+        job.send(rank, state=state)
+    job.run(1)
+    assert [(s["state"], s["first_dead"]) for s in job.monitor.jobs.status()] == [
+        ("failed", "rank 2 on node2")
+    ]
+    job.pid += 100
+    job.train(2)
+    assert job.monitor.jobs.status()[0]["first_dead"] == ""

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from railwright.errors import bad_input, printable, quoted, suggest
 from railwright.files.plain import public_fields
-from railwright.watch.monitor.alerts import Alert, Change
+from railwright.watch.monitor.alerts import Alert, Change, lasted
 from railwright.watch.monitor.bundles import bundle_text, prune_bundles, save_bundle
 from railwright.watch.monitor.monitor import Monitor
 from railwright.watch.notices import Notices
@@ -70,8 +70,9 @@ class Leader:
         now_s = time.monotonic()
         self.monitor.alerts.restore(self.alerts, now_s)
         self.monitor.hosts.expect(options.plan.hosts if options.plan else (), now_s)
-        if "hosts" in stored:
-            self.monitor.hosts.expect(json.loads(zlib.decompress(stored["hosts"])), now_s)
+        for key in stored.keys() & {"hosts", "switches"}:
+            names = json.loads(zlib.decompress(stored[key]))
+            self.monitor.hosts.expect(names, now_s, are_switches=key == "switches")
 
     def take_report(self, report: Report, now_s: float) -> Order | None:
         """A malformed one raises ValueError."""
@@ -139,7 +140,8 @@ class Leader:
         self.alerts = self.monitor.alerts.open
         for change in changes:
             alert = change.alert
-            _log.info("%s", printable(f"{change.kind} {alert.rule} at {alert.where}: {alert.summary}"))
+            words = lasted(alert.opened_at, wall_s) if change.kind == "cleared" else alert.summary
+            _log.info("%s", printable(f"{change.kind} {alert.rule} at {alert.where}: {words}"))
         for part in self.parts:
             await self.store.confirm()  # it may have been frozen since the last
             with self.surviving(f"The tick of {type(part).__name__}"):
@@ -244,4 +246,6 @@ class Leader:
         hosts = self.monitor.hosts
         if hosts.have_names_changed:
             hosts.have_names_changed = False
-            await self.store.write({"hosts": zlib.compress(json.dumps(sorted(hosts.by_name)).encode())})
+            switches = [name for name, host in hosts.by_name.items() if host.is_switch]
+            lists = {"hosts": sorted(hosts.by_name), "switches": sorted(switches)}
+            await self.store.write({key: zlib.compress(json.dumps(lists[key]).encode()) for key in lists})

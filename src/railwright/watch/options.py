@@ -24,10 +24,23 @@ class Timing:
         if not 0.01 <= self.interval_s <= 600:
             raise bad_input(f"{self.interval_s:g} is not from 0.01 to 600 seconds", "--interval")
         if not 2 <= self.window_s / self.interval_s <= 60:
-            raise bad_input(f"{self.window_s:g} s is not from 2 to 60 intervals", "--window")
+            problem = f"{self.window_s:g} s is not from 2 to 60 times the --interval of {self.interval_s:g} s"
+            raise bad_input(problem, "--window", self._remedy())
         for option, seconds in (("--lease", self.lease_s), ("--hang", self.hang_s)):
             if not 3 * self.interval_s <= seconds * 1.001 <= 1e6:
-                raise bad_input(f"{seconds:g} s is not from 3 intervals to a million seconds", option)
+                problem = f"{seconds:g} s is not from 3 intervals to a million seconds"
+                raise bad_input(problem, option, self._remedy())
+
+    def _remedy(self) -> str:
+        return (
+            f"With --interval {self.interval_s:g}, try --window {10 * self.interval_s:g} "
+            f"--lease {max(10, 10 * self.interval_s):g} --hang {max(120, 10 * self.interval_s):g}."
+        )
+
+    @property
+    def memory_s(self) -> float:
+        """What has not shown for this long is over."""
+        return 3 * self.window_s
 
     @property
     def window_ticks(self) -> int:

@@ -50,6 +50,8 @@ def exposed_communication(case: Case) -> Iterator[Hit]:
     """
     if profiles := [profile for profile in case.of(Profile) if profile.span_us > 0 and profile.collectives]:
         best = min(profiles, key=lambda profile: profile.exposed_us / profile.span_us)
+        if not best.exposed_us:
+            return
         share = best.exposed_us / best.span_us
         summary = (
             f"Nothing is computed during {best.exposed_us / 1000:,.1f} ms of communication, "

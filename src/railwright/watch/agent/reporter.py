@@ -35,7 +35,8 @@ class Reporter:
             )
             layout.MergeFrom(self._kind)
             self._counters, self._layout = counters, layout.SerializeToString()
-            self._epoch, self.must_be_whole = secrets.randbits(64), True
+            # The upper half stays, and tells the controller that the counters that remain carry on.
+            self._epoch, self.must_be_whole = self._epoch >> 32 << 32 | secrets.randbits(32), True
         self._totals = totals.astype("<i8")
 
     def set_facts(self, topic: str, facts: Iterable[Fact]) -> None:

@@ -80,6 +80,10 @@ def _check(options: AgentOptions) -> None:
         raise bad_input(f"a host's name needs 1 to {_LONGEST_NAME} printable characters", "--host")
     if not options.sysfs.is_dir():
         raise bad_input("is not a folder", str(options.sysfs), "Give --sysfs one that is laid out like /sys.")
+    if options.state and options.state.exists() and not options.state.is_dir():
+        raise bad_input(
+            "is not a folder", str(options.state), "Give --state a folder, or a new name for one."
+        )
 
 
 def _add_switches(batch: Batch, endpoints: Sequence[Endpoint]) -> None:

@@ -16,7 +16,7 @@ class _Past:
     raw: int
     step: int = 0
     before_zero: int = 0
-    """What it read just before, if it has just dropped to zero."""
+    """What it read before, while it reads zero."""
 
 
 class Totals:
@@ -36,8 +36,6 @@ class Totals:
                 past.step = _step(past, raw)
                 past.raw, past.before_zero = raw, 0 if raw else past.raw
                 self.values[key] = min(self.values[key] + past.step, LARGEST)
-            else:
-                past.before_zero = 0
 
     def forget(self, port: str) -> None:
         for key in [key for key in self.values if key[0] == port]:
@@ -46,7 +44,7 @@ class Totals:
 
 def _step(past: _Past, raw: int) -> int:
     if raw > past.raw:
-        # A single zero between two larger values was a failed query, and no reset.
+        # Zeros between two larger values were failed queries, and no reset.
         return raw - (past.before_zero if 0 < past.before_zero <= raw else past.raw)
     likely = max(4 * past.step, _SMALL_STEP)
     size = 2**32 if past.raw < 2**32 else 2**64

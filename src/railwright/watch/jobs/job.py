@@ -78,6 +78,8 @@ class Job:
     steps: int = 0
     steps_at_loss: int | None = None
     """When a rank was first seen to be gone."""
+    first_dead: tuple[int, str] | None = None
+    """The rank of this run that was first reported dead, and its host."""
     heard_since_s: dict[str, float] = field(default_factory=dict)
     """By host, while some rank is not heard."""
     pace_signs: Sequence[Sign] = ()
@@ -98,6 +100,8 @@ class Job:
             self.have_homes_changed |= self.homes.get(rank) != host
             columns.pid[rank], self.homes[rank] = sent.pid, host
         columns.state[rank], columns.steps[rank], columns.heard_s[rank] = state, sent.steps, now_s
+        if state == Rank.DEAD and self.first_dead is None:
+            self.first_dead = rank, host
         stalled_s = sent.stalled_s
         if self.records and stalled_s < columns.stalled_s[rank]:
             self.records.pop(rank, None)
@@ -113,6 +117,8 @@ class Job:
         for rank in np.flatnonzero(ranks).tolist():
             self.have_homes_changed |= self.homes.pop(rank, None) is not None
             self.records.pop(rank, None)
+        if self.first_dead and ranks[self.first_dead[0]]:
+            self.first_dead = None
 
     @property
     def subject(self) -> str:

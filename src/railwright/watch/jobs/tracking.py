@@ -106,7 +106,7 @@ def _start_afresh(job: Job, now_s: float) -> None:
     """It warms up again, and the ranks of the last run that have ended are no longer missed."""
     states = values(job.columns.state)
     job.drop((states == Rank.DEAD) | (states == Rank.FINISHED))
-    job.history, job.sums, job.began_s = History(), Sums(job.size), now_s
+    job.history, job.sums, job.began_s, job.first_dead = History(), Sums(job.size), now_s, None
     job.has_restarted, job.pace_signs, job.verdict, job.steps_at_loss = False, (), None, None
 
 
@@ -133,6 +133,7 @@ def _status(job: Job) -> dict[str, Any]:
         "size": job.size,
         "hosts": sorted(job.hosts),
         "state": "slow" if job.pace_signs else job.state,
+        "first_dead": "rank {} on {}".format(*job.first_dead) if job.first_dead else "",
         "steps": job.steps,
         "step_s": latest and latest.step_s,
         "bandwidth_gbs": latest and latest.bandwidth_gbs,

@@ -1,18 +1,20 @@
 """From signs to alerts: one for each cause, with the symptoms that it explains."""
 
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from railwright.cluster.units import format_period
 from railwright.doctor.case import grouped
-from railwright.doctor.rule import Symptom
 from railwright.facts.findings import Finding, Quote
 from railwright.watch.monitor.cables import End
-from railwright.watch.monitor.signs import Layer, Sign
+from railwright.watch.monitor.hosts import Hosts
+from railwright.watch.monitor.signs import MAX_OPEN, Layer, Sign, precedence
+from railwright.watch.monitor.tracing import Tracer
 from railwright.watch.options import Timing
 
-MAX_OPEN, _MOST_QUOTES, _MOST_HOSTS = 500, 6, 1000
+_MOST_QUOTES, _MOST_HOSTS = 6, 1000
 # A cause opens an alert at its second tick. A symptom waits longer, for its cause to show.
 _CAUSE_TICKS, _SYMPTOM_TICKS = 2, 5
 # One that returns within this many windows stays twice as long the next time, up to a limit.
@@ -62,13 +64,25 @@ class _Episode:
     lead: Sign | None = None
     """None if an earlier leader opened it, and it has not shown since."""
     effects: dict[str, Effect] = field(default_factory=dict)
+    shown_s: dict[str, float] = field(default_factory=dict)
+    """When the rule of each effect last showed."""
+    errors: set[str] = field(default_factory=set)
+    """Those of the rules that have been errors."""
+
+    def drop_effects(self, oldest_s: float) -> None:
+        for rule in [rule for rule, shown_s in self.shown_s.items() if shown_s < oldest_s]:
+            del self.shown_s[rule], self.effects[rule]
+            self.errors.discard(rule)
+        if self.lead and self.lead.rule.name not in self.effects:
+            self.lead = None
 
 
 class Alerts:
-    def __init__(self, timing: Timing, is_switch: Callable[[str], bool]) -> None:
+    def __init__(self, timing: Timing, hosts: Hosts) -> None:
         self.left_out = 0
         """Subjects that would have an alert if fewer were open."""
-        self._timing, self._is_switch = timing, is_switch
+        self._timing, self._hosts = timing, hosts
+        self._tracer = Tracer(timing, hosts.is_switch)
         self._episodes: dict[str, _Episode] = {}
         self._ticks_seen: dict[str, int] = {}
         self._cleared: dict[str, _Episode] = {}
@@ -79,11 +93,21 @@ class Alerts:
         alerts = (episode.alert for episode in self._episodes.values())
         return sorted(alerts, key=lambda alert: (alert.severity != "error", alert.opened_at, alert.where))
 
+    @property
+    def ends(self) -> set[End]:
+        """Of the open ones."""
+        return {end for episode in self._episodes.values() for end in episode.alert.ends}
+
     def restore(self, alerts: Iterable[Alert], now_s: float) -> None:
         # The agents need a lease to find the new leader, and its rules a window to fill.
         seen_s = now_s + self._timing.lease_s + self._timing.window_s
         for alert in alerts:
-            self._episodes[alert.subject] = _Episode(alert, seen_s, effects={e.rule: e for e in alert.chain})
+            effects = {effect.rule: effect for effect in alert.chain}
+            errors = {alert.rule} if alert.severity == "error" else set()
+            shown_s = dict.fromkeys(effects, seen_s)
+            self._episodes[alert.subject] = _Episode(alert, seen_s, 0, None, effects, shown_s, errors)
+            self._tracer.restore(alert.subject, effects, alert.jobs, seen_s)
+            self._hosts.recall(alert.ends, were_up="network.port-down" in effects)
 
     def set_bundle(self, alert: Alert, bundle: str) -> Alert:
         episode = self._episodes[alert.subject]
@@ -91,18 +115,29 @@ class Alerts:
         return episode.alert
 
     def update(
-        self, signs: Sequence[Sign], job_hosts: Mapping[str, frozenset[str]], now_s: float, wall_s: float
+        self,
+        signs: Sequence[Sign],
+        job_hosts: Mapping[str, frozenset[str]],
+        now_s: float,
+        wall_s: float,
+        cut: Set[str],
     ) -> list[Change]:
-        by_subject, changes = self._traced(signs, job_hosts), []
+        """`cut` are subjects that are at fault, but for which there was no time to make signs."""
+        lingering = [e.lead for e in self._episodes.values() if e.lead and not e.lead.symptom]
+        by_subject, changes = self._tracer.trace(signs, lingering, job_hosts, now_s), []
         self._ticks_seen = {subject: self._ticks_seen.get(subject, 0) + 1 for subject in by_subject}
-        self.left_out = 0
+        waiting = set(cut)
         for subject, own in by_subject.items():
-            lead = min(own, key=_precedence)
+            lead = min(own, key=precedence)
             is_due = self._ticks_seen[subject] >= _ticks_needed(lead)
             if subject not in self._episodes and is_due and len(self._episodes) >= MAX_OPEN:
-                self.left_out += 1
+                waiting.add(subject)
             elif subject in self._episodes or is_due:
                 changes += self._renew(subject, own, job_hosts, now_s, wall_s)
+        if len(self._episodes) < MAX_OPEN:  # those that have signs are about to open
+            waiting.difference_update(by_subject)
+        waiting.difference_update(self._episodes)
+        self.left_out = len(waiting)
 
         explained = {
             sign.subject for subject, own in by_subject.items() if subject in self._episodes for sign in own
@@ -110,53 +145,15 @@ class Alerts:
         for subject, episode in list(self._episodes.items()):
             # Its signs may all have gone over to an alert that explains them.
             is_absorbed = subject in explained and subject not in by_subject
-            if is_absorbed or now_s - episode.seen_s > self._timing.window_s / 2 * 2**episode.doublings:
+            if is_absorbed or now_s - episode.seen_s > self._hold_s(episode):
                 self._cleared[subject] = replace(self._episodes.pop(subject), seen_s=now_s)
                 changes.append(Change("cleared", episode.alert))
         oldest_s = now_s - _RELAPSE_WINDOWS * self._timing.window_s
         self._cleared = {subject: past for subject, past in self._cleared.items() if past.seen_s > oldest_s}
         return changes
 
-    def _traced(
-        self, signs: Sequence[Sign], job_hosts: Mapping[str, frozenset[str]]
-    ) -> dict[str, list[Sign]]:
-        """By subject, with each symptom moved to the cause that best explains it."""
-        causes = sorted((sign for sign in signs if not sign.symptom), key=_precedence)
-        # A symptom may outlast its cause by a few ticks. It must not open an alert of its own then.
-        lingering = [
-            episode.lead for episode in self._episodes.values() if episode.lead and not episode.lead.symptom
-        ]
-        by_subject = grouped(
-            (sign for sign in causes if sign.hit.severity != "suspect"), lambda sign: sign.subject
-        )
-        candidates: dict[Symptom, list[Sign]] = {}
-        for cause in (*sorted(causes, key=lambda sign: sign.hit.severity == "suspect"), *lingering):
-            for symptom in cause.rule.explains:
-                candidates.setdefault(symptom, []).append(cause)
-        present = set(map(id, causes))
-        for sign in signs:
-            if not sign.symptom:
-                continue
-            fitting = (c for c in candidates.get(sign.symptom, ()) if self._reaches(c, sign, job_hosts))
-            found = next(fitting, None)
-            # Packets are more likely lost by a bad link than by a host that has a fault of its own.
-            if found and found.layer == Layer.HOST and not sign.job:
-                found = next((cause for cause in fitting if cause.layer != Layer.HOST), found)
-            if found is None:
-                by_subject.setdefault(sign.subject, []).append(sign)
-            elif id(found) in present:
-                by_subject.setdefault(found.subject, [found]).append(sign)
-        return by_subject
-
-    def _reaches(self, cause: Sign, symptom: Sign, job_hosts: Mapping[str, frozenset[str]]) -> bool:
-        if not symptom.job:  # packets that are lost anywhere are sent again by any host
-            return cause.layer != Layer.HOST or cause.hit.severity == "error"
-        return self._hits(cause, job_hosts.get(symptom.job, frozenset()), is_suffering=True)
-
-    def _hits(self, cause: Sign, hosts: frozenset[str], *, is_suffering: bool) -> bool:
-        """Which jobs cross a cable between switches is not known, so those count that show a symptom."""
-        is_in_fabric = all(map(self._is_switch, cause.hosts)) or cause.layer == Layer.PAUSES
-        return not hosts.isdisjoint(cause.hosts) or (is_suffering and is_in_fabric)
+    def _hold_s(self, episode: _Episode) -> float:
+        return self._timing.window_s / 2 * (1 << episode.doublings)
 
     def _renew(
         self,
@@ -166,11 +163,17 @@ class Alerts:
         now_s: float,
         wall_s: float,
     ) -> list[Change]:
-        episode, lead = self._episodes.get(subject), min(signs, key=_precedence)
-        # Once the deepest cause is known it stays, although its own sign may come and go.
-        if episode and episode.lead and _precedence(episode.lead) < _precedence(lead):
+        episode, lead = self._episodes.get(subject), min(signs, key=precedence)
+        if episode:
+            episode.drop_effects(now_s - max(self._timing.memory_s, self._hold_s(episode)))
+        # The deepest cause stays for a while, since its own sign may come and go.
+        if episode and episode.lead and precedence(episode.lead) < precedence(lead):
             lead = episode.lead
-        effects = episode.effects if episode else {}
+        effects, shown_s, errors = (
+            (episode.effects, episode.shown_s, episode.errors) if episode else ({}, {}, set())
+        )
+        shown_s |= {sign.rule.name: now_s for sign in signs}
+        errors |= {sign.rule.name for sign in signs if sign.hit.severity == "error"}
         for same in grouped(signs, lambda sign: sign.rule.name).values():
             first = same[0]
             places = list(dict.fromkeys(place for sign in same for place in sign.hit.places))
@@ -179,18 +182,15 @@ class Alerts:
                 first.layer.name.lower(), first.rule.name, where, first.hit.summary
             )
         jobs = {sign.job for sign in signs if sign.job} | set(episode.alert.jobs if episode else ())
-        jobs |= {
-            job
-            for job, hosts in job_hosts.items()
-            if not lead.job and self._hits(lead, hosts, is_suffering=False)
-        }
-        is_error = any(sign.hit.severity == "error" for sign in signs) or bool(
-            episode and episode.alert.severity == "error"
-        )
+        jobs |= {job for job, hosts in job_hosts.items() if not (lead.job or hosts.isdisjoint(lead.hosts))}
+        reporters = {name for s in (lead, *signs) if s.rule.name == lead.rule.name for name in s.reporters}
+        # The two ends of a cable may see its fault by turns.
+        if episode and episode.alert.rule == lead.rule.name and not lead.symptom:
+            reporters |= set(episode.alert.reporters) & {host for host, _ in lead.ends}
         quotes = dict.fromkeys(Quote(*fact.at[:3]) for sign in (lead, *signs) for fact in sign.hit.facts[:1])
         alert = Alert(
             rule=lead.rule.name,
-            severity="error" if is_error else "warning",
+            severity="error" if errors else "warning",
             where=effects[lead.rule.name].where,
             summary=lead.hit.summary,
             evidence=tuple(quotes)[:_MOST_QUOTES],
@@ -205,21 +205,22 @@ class Alerts:
             chain=tuple(sorted(effects.values(), key=lambda effect: Layer[effect.layer.upper()])),
             opened_at=episode.alert.opened_at if episode else wall_s,
             bundle=episode.alert.bundle if episode else "",
-            reporters=lead.reporters[:_MOST_HOSTS],
+            reporters=tuple(sorted(reporters))[:_MOST_HOSTS],
             is_about_job=bool(lead.job),
             ends=lead.ends,
         )
         if episode is None:
             past = self._cleared.get(subject)
             doublings = min(past.doublings + 1, _MOST_DOUBLINGS) if past else 0
-            self._episodes[subject] = _Episode(alert, now_s, doublings, lead, effects)
+            self._episodes[subject] = _Episode(alert, now_s, doublings, lead, effects, shown_s, errors)
             return [Change("opened", alert, signs)]
         before, episode.alert, episode.seen_s, episode.lead = episode.alert, alert, now_s, lead
         return [] if _gist(before) == _gist(alert) else [Change("changed", alert, signs)]
 
 
-def _precedence(sign: Sign) -> tuple[bool, int, int]:
-    return bool(sign.symptom), sign.layer, -sign.rule.weight
+def lasted(opened_at: float, wall_s: float) -> str:
+    """For an alert that has cleared, whose summary is no longer true."""
+    return f"It lasted {format_period(max(1, round(wall_s - opened_at)))}."
 
 
 def _ticks_needed(lead: Sign) -> int:
@@ -231,4 +232,7 @@ def _ticks_needed(lead: Sign) -> int:
 
 def _gist(alert: Alert) -> object:
     """What is news when it changes. Counts change all the time."""
-    return alert.rule, alert.severity, alert.hosts, alert.jobs, [effect.rule for effect in alert.chain]
+    rules = [effect.rule for effect in alert.chain]
+    # Only a cable has two ends, and which of them is worse is no news.
+    cable = (set(alert.ends), alert.reporters) if len(alert.ends) == 2 else None
+    return alert.rule, alert.severity, set(alert.hosts), alert.jobs, rules, cable

@@ -47,8 +47,13 @@ class Cables:
     def __init__(self) -> None:
         self.peers: dict[End, End] = {}
         self._doubted: dict[End, Trust] = {}
+        self._stated: set[End] = set()
+        """Ends of which their own hosts have spoken. Nobody else's word changes where they lead."""
 
     def join(self, near: End, far: End, trust: Trust) -> None:
+        if trust == Trust.HOST:
+            self._state(near, far)
+            return
         known = [end for end in (near, far) if end in self.peers]
         if any(self._doubted.get(end, Trust.HOST) > trust for end in known):
             return
@@ -56,13 +61,27 @@ class Cables:
             self.cut(end)
         if len(self.peers) < _MOST_ENDS:
             self.peers[near], self.peers[far] = far, near
-            if trust != Trust.HOST:
-                self._doubted[near] = self._doubted[far] = trust
+            self._doubted[near] = self._doubted[far] = trust
+
+    def _state(self, near: End, far: End) -> None:
+        self.cut(near)
+        rival = self.peers.get(far, near)
+        if len(self.peers) >= _MOST_ENDS or (rival != near and far in self._stated):
+            return
+        # Of two hosts that name one switch port, each is believed about its own end.
+        if rival != near and rival not in self._stated:
+            self.cut(far)
+        self.peers[near] = far
+        self.peers.setdefault(far, near)
+        self._stated.add(near)
 
     def cut(self, end: End) -> None:
-        for each in (end, self.peers.get(end, end)):
+        far = self.peers.get(end, end)
+        is_mutual = self.peers.get(far) == end and far not in self._stated
+        for each in (end, far) if is_mutual else (end,):
             self.peers.pop(each, None)
             self._doubted.pop(each, None)
+        self._stated.discard(end)
 
     def rename(self, old: End, new: End) -> None:
         if old != new and (far := self.peers.get(old)):

@@ -1,11 +1,12 @@
 """What each host has last said, and whether its lease holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import numpy as np
 
+from railwright.arrays import Longs
 from railwright.facts.base import Fact
 from railwright.facts.codec import decode_facts
 from railwright.facts.network import Neighbour, Port
@@ -16,6 +17,8 @@ from railwright.watch.options import Timing
 from railwright.watch.wire.watch_pb2 import Report
 
 MAX_HOSTS, MAX_TOPICS = 200_000, 32
+# Counters that start afresh this often, each time within so many windows of use, show next to nothing.
+_MANY_STARTS, _SETTLED_WINDOWS = 3, 2
 _STATE_OF_PORT = attrgetter("name", "state", "physical", "rate_gbps", "width", "model", "advice")
 
 
@@ -35,10 +38,19 @@ class Host:
     """Equal on hosts whose ports are alike."""
     active_ports: set[str] = field(default_factory=set)
     """Those that have ever been seen up, and so are no spares."""
-
-    @property
-    def is_switch(self) -> bool:
-        return bool(self.layout and self.layout.is_switch)
+    is_switch: bool = False
+    agent: int | None = None
+    """The upper half of the epoch, which lasts as long as the agent runs."""
+    began_s: float = 0.0
+    """When its counters last started afresh."""
+    counted_s: float = 0.0
+    """When they were last taken."""
+    fresh_starts: int = 0
+    """In a row."""
+    gap_s: float = 0.0
+    """Its last silence that was longer than a window."""
+    is_slow: bool = False
+    """Such a silence caused the last fresh start, and not another agent."""
 
     def all_facts(self) -> Iterator[Fact]:
         return (fact for facts in self.facts.values() for fact in facts)
@@ -55,19 +67,47 @@ class Hosts:
         """Hosts whose facts the rules have yet to see, oldest first."""
         self.have_ports_changed = self.have_names_changed = False
         self._timing = timing
+        self._were_up: set[End] = set()
+        self._restarting: set[str] = set()
         self._checked_s: float | None = None
         self.backlog_s = 0.0
         """How long reports have been waiting to be taken. No lease lapses for that."""
 
-    def expect(self, names: Iterable[str], now_s: float) -> None:
+    def expect(self, names: Iterable[str], now_s: float, *, are_switches: bool = False) -> None:
         """Each has a lease from now."""
         for name in names:
-            self.by_name.setdefault(name, Host(name, now_s))
+            self.by_name.setdefault(name, Host(name, now_s)).is_switch |= are_switches
+
+    def recall(self, ends: Sequence[End], *, were_up: bool) -> None:
+        """What an earlier leader knew of a cable. While that is down, no report tells it again."""
+        if len(ends) == 2:
+            self._cables.join(ends[0], ends[1], Trust.SWITCH)
+        if were_up:
+            self._were_up.update(ends)
+
+    def is_switch(self, name: str) -> bool:
+        """One that LLDP names, but that reports nothing, is taken for a switch."""
+        host = self.by_name.get(name)
+        return host is None or host.is_switch
+
+    def restarting(self, now_s: float) -> list[Host]:
+        """Those whose counters keep starting afresh, so that no rule sees them grow."""
+        known = (self.by_name[name] for name in sorted(self._restarting))
+        found = [
+            host
+            for host in known
+            if not self._has_settled(host)
+            and now_s - host.heard_s <= self._timing.lease_s + (host.gap_s if host.is_slow else 0)
+        ]
+        self._restarting = {host.name for host in found}
+        return found
 
     def forget(self, name: str) -> None:
         layout = self.by_name.pop(name).layout
         for port in layout.ports if layout else ():
             self._cables.cut((name, port))
+        self._were_up = {end for end in self._were_up if end[0] != name}
+        self._restarting.discard(name)
         self.series.remove(name)
         self.changed[name] = None
         self.have_names_changed = self.have_ports_changed = True
@@ -79,6 +119,8 @@ class Hosts:
         is_known = host.epoch == report.epoch and now_s - host.heard_s <= self._timing.window_s
         is_whole = report.HasField("layout")
         layout = read_layout(report.layout) if is_whole else host.layout
+        if now_s - host.heard_s > self._timing.window_s:
+            host.gap_s = now_s - host.heard_s
         host.heard_s, host.is_alive = now_s, True
         if layout is None or not (is_whole or is_known):
             host.epoch = None
@@ -91,16 +133,19 @@ class Hosts:
         ):
             raise ValueError("the totals do not match the layout")
         if is_whole and not (is_known and layout is host.layout):
-            self.series.begin(host.name, layout, totals)
+            self._begin(host, layout, totals, report.epoch >> 32, now_s)
             if self._plan and layout is not host.layout:
                 for near, far in self._plan.cables(host.name, layout.ports):
                     self._cables.join(near, far, Trust.PLAN)
             host.epoch, host.layout = report.epoch, layout
+            self.have_names_changed |= host.is_switch != layout.is_switch
+            host.is_switch = layout.is_switch
         elif len(totals):
             try:
                 self.series.update(host.name, changed, totals)
             except IndexError:
                 raise ValueError("a counter is not in the layout") from None
+        host.counted_s = now_s
         if is_whole or report.facts or report.answers:
             self._take_topics(host, report, is_whole)
         return True
@@ -122,6 +167,19 @@ class Hosts:
                     host.is_alive, self.changed[host.name] = False, None
                 lapsed.append(host)
         return lapsed
+
+    def _begin(self, host: Host, layout: Layout, totals: Longs, agent: int, now_s: float) -> None:
+        if agent == host.agent and now_s - host.counted_s <= self._timing.window_s:
+            self.series.carry_on(host.name, layout, totals)
+            return
+        self.series.begin(host.name, layout, totals)
+        host.fresh_starts = 0 if host.agent is None or self._has_settled(host) else host.fresh_starts + 1
+        host.is_slow, host.agent, host.began_s = agent == host.agent, agent, now_s
+        if host.fresh_starts >= _MANY_STARTS:
+            self._restarting.add(host.name)
+
+    def _has_settled(self, host: Host) -> bool:
+        return host.counted_s - host.began_s >= _SETTLED_WINDOWS * self._timing.window_s
 
     def _add(self, name: str, now_s: float) -> Host:
         if not 0 < len(name) <= MAX_NAME_LENGTH or len(self.by_name) >= MAX_HOSTS:
@@ -163,7 +221,11 @@ class Hosts:
         elif isinstance(fact, Port) and fact.state == "active":
             if len(host.active_ports) < MAX_PORTS:
                 host.active_ports.add(fact.name)
-        elif isinstance(fact, Port) and fact.state and fact.name in host.active_ports:
+        elif (
+            isinstance(fact, Port)
+            and fact.state
+            and (fact.name in host.active_ports or (host.name, fact.name) in self._were_up)
+        ):
             return replace(fact, physical="cabled")
         return fact
 

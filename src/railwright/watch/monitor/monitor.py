@@ -18,12 +18,12 @@ class Monitor:
     def __init__(self, timing: Timing, plan: Plan | None = None) -> None:
         self.hosts = Hosts(timing, plan)
         self.jobs = Jobs(timing, self.hosts)
-        self.alerts = Alerts(timing, self._is_switch)
+        self.alerts = Alerts(timing, self.hosts)
         self.table: PortTable = port_table([])
         """What each port's counters did in the last window."""
         self.rows = self.hosts.series.rows
         """Of that table."""
-        self._checks = Checks(self.hosts)
+        self._checks = Checks(self.hosts, timing.window_s)
         self._trends = Trends(self.hosts, timing.interval_s, timing.window_s)
 
     def take(self, report: Report, now_s: float) -> bool:
@@ -36,16 +36,15 @@ class Monitor:
     def tick(self, now_s: float, wall_s: float) -> list[Change]:
         lapsed = self.hosts.check_leases(now_s)
         self.table, self.rows = self.hosts.series.tick(now_s), self.hosts.series.rows
-        signs = [self._checks.sign_of(rule, hit, Layer.OPTIC) for rule, hit in self._trends.hits(self.table)]
-        signs += self._checks.signs(self.table, lapsed)
+        kept = self.alerts.ends
+        trends = self._trends.hits(self.table, kept)
+        signs = [self._checks.sign_of(rule, hit, Layer.OPTIC) for rule, hit in trends]
+        signs += self._checks.signs(self.table, lapsed, kept, now_s)
         signs += self.jobs.signs(self.table, self.rows, now_s)
-        return self.alerts.update(signs, self.jobs.hosts_by_job(), now_s, wall_s)
+        changes = self.alerts.update(signs, self.jobs.hosts_by_job(), now_s, wall_s, self._checks.cut)
+        self.alerts.left_out += self._trends.left_out
+        return changes
 
     @property
     def is_simulated(self) -> bool:
         return any(host.layout and host.layout.is_simulated for host in self.hosts.by_name.values())
-
-    def _is_switch(self, name: str) -> bool:
-        """One that LLDP names, but that reports nothing, is taken for a switch."""
-        host = self.hosts.by_name.get(name)
-        return host is None or host.is_switch

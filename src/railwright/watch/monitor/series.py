@@ -4,8 +4,8 @@ A host's counters are one block of it. So a report is one assignment, and the ru
 subtraction, however many ports there are.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import overload
 
@@ -58,6 +58,17 @@ def read_layout(data: bytes) -> Layout:
     )
 
 
+@lru_cache(256)
+def _shared(old: Layout, new: Layout) -> Longs:
+    """Two rows: where each counter that both have is in the one, and in the other."""
+    before, after = (
+        {(each.ports[port], each.names[i]): i for i, port in enumerate(each.port_of.tolist())}
+        for each in (old, new)
+    )
+    pairs = [(before[key], i) for key, i in after.items() if key in before]
+    return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
 @dataclass
 class _Block:
     host: str
@@ -83,6 +94,14 @@ class Rows:
     """Where in the flattened table each of `counters` goes."""
     scales: np.ndarray
 
+    def of_ends(self, ends: Iterable[tuple[str, str]]) -> list[int]:
+        found = []
+        for host, port in ends:
+            own = self.of_host.get(host, range(0))
+            if port in (ports := self.ports[own.start : own.stop]):
+                found.append(own.start + ports.index(port))
+        return sorted(found)
+
 
 class Series:
     def __init__(self, window_ticks: int) -> None:
@@ -102,6 +121,14 @@ class Series:
             block = self._blocks[host] = _Block(host, layout, self._used)
             self._used += len(totals)
         self._totals[block.span] = self._history[:, block.span] = totals
+
+    def carry_on(self, host: str, layout: Layout, totals: Longs) -> None:
+        """Like `begin`, but the counters that remain keep their history."""
+        block = self._blocks[host]
+        old, new = _shared(block.layout, layout)
+        history = self._history[:, block.first + old]
+        self.begin(host, layout, totals)
+        self._history[:, self._blocks[host].first + new] = history
 
     def update(self, host: str, changed: Longs | None, totals: Longs) -> None:
         self._totals[self._blocks[host].span][slice(None) if changed is None else changed] = totals
@@ -127,7 +154,18 @@ class Series:
             np.ones(len(rows.ports), bool),
             np.full(len(rows.ports), span_s),
             rows.on_switch,
-            _Latest(self, rows),
+            _Latest(self, rows, range(len(rows.ports))),
+        )
+
+    def part_of(self, table: PortTable, chosen: Sequence[int]) -> PortTable:
+        """Some rows of this tick's table."""
+        picked, places = np.array(chosen, int), tuple(self.rows.places[row] for row in chosen)
+        return PortTable(
+            replace(table.counters, places=places, values=table.counters.values[picked]),
+            table.is_fresh[picked],
+            table.span_s[picked],
+            table.on_switch[picked],
+            _Latest(self, self.rows, chosen),
         )
 
     @property
@@ -198,11 +236,11 @@ class Series:
 class _Latest(Sequence[PortCounters]):
     """The table's facts, made only for the rows that a rule quotes."""
 
-    def __init__(self, series: Series, rows: Rows) -> None:
-        self._series, self._rows = series, rows
+    def __init__(self, series: Series, rows: Rows, chosen: Sequence[int]) -> None:
+        self._series, self._rows, self._chosen = series, rows, chosen
 
     def __len__(self) -> int:
-        return len(self._rows.ports)
+        return len(self._chosen)
 
     @overload
     def __getitem__(self, row: int) -> PortCounters: ...
@@ -211,6 +249,7 @@ class _Latest(Sequence[PortCounters]):
     def __getitem__(self, row: int | slice) -> PortCounters | Sequence[PortCounters]:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
+        row = self._chosen[row]
         return self._series.samples(self._rows.hosts[row], self._rows.ports[row], latest=True)[0]
 
     def __iter__(self) -> Iterator[PortCounters]:

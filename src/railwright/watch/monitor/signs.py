@@ -7,6 +7,9 @@ from enum import IntEnum
 from railwright.doctor.rule import Hit, Need, Rule, Symptom
 from railwright.watch.monitor.hosts import End
 
+MAX_OPEN = 500
+"""Alerts."""
+
 
 class Layer(IntEnum):
     """Trouble spreads from each to those after it."""
@@ -44,6 +47,11 @@ class Sign:
         if not self.hit.facts:
             return self.hosts
         return tuple(dict.fromkeys(fact.host for fact in self.hit.facts if fact.host))
+
+
+def precedence(sign: Sign) -> tuple[bool, int, int]:
+    """The least leads."""
+    return bool(sign.symptom), sign.layer, -sign.rule.weight
 
 
 def live_rule(

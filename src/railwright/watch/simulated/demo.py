@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from railwright.errors import ControllerError, InputError, bad_input
+from railwright.watch.monitor.alerts import lasted
 from railwright.watch.plane.client import Upstream, operate
 from railwright.watch.simulated.cluster import SimulatedCluster
 
@@ -131,7 +132,7 @@ class _Story:
             if key not in before:
                 yield News("opened", now_s, f"{words}: {alert['summary']}", alert)
             elif key not in self._open:
-                yield News("cleared", now_s, words, alert)
+                yield News("cleared", now_s, f"{words}: {lasted(alert['opened_at'], time.time())}", alert)
         if before.keys() != self._open.keys():
             self._changed_s = now_s
         if self._is_broken and self._open and now_s >= self._changed_s + _SHOWN_S:

@@ -32,6 +32,8 @@ class JobStatus:
     steps: int
     step_s: float | None
     bandwidth_gbs: float | None
+    first_dead: str = ""
+    """The rank that was first reported dead, and its host."""
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def troubled_first(jobs: Iterable[JobStatus]) -> list[JobStatus]:
 
 def job_cells(job: JobStatus) -> tuple[str, ...]:
     ranks = f"{job.ranks:,}" + ("" if job.ranks == job.size else f" of {job.size:,}")
-    return job.name, job.state, ranks, f"{job.steps:,}", format_time(job.step_s) if job.step_s else ""
+    state = f"{job.state} ({job.first_dead} died first)" if job.first_dead else job.state
+    return job.name, state, ranks, f"{job.steps:,}", format_time(job.step_s) if job.step_s else ""
 
 
 def effect_text(effect: Effect) -> str:
