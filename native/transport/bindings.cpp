@@ -18,7 +18,26 @@ using namespace railwright::transport;
 namespace {
 
 using Rows = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-using Released = nb::call_guard<nb::gil_scoped_release>;
+
+// Python ends a daemon thread that wants the interpreter back too late, by an unwinding that would abort the
+// process from here. Such a thread sleeps until the process has gone, as it does from Python 3.14 on.
+void take_interpreter(PyThreadState* state) noexcept {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+class WithoutInterpreter {
+ public:
+  ~WithoutInterpreter() { take_interpreter(state_); }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+using Released = nb::call_guard<WithoutInterpreter>;
 
 // Python holds these, and not the records themselves, so that freeing one never needs the interpreter.
 struct SharedPlan {
@@ -60,26 +79,33 @@ std::shared_ptr<Job> submit(OwnedEngine& self, const SharedPlan& plan, uintptr_t
                              channel, will_wait);
 }
 
-// Without the interpreter's lock, which it takes ten times a second to honour Ctrl-C.
+// It takes the interpreter back ten times a second, to honour Ctrl-C.
+constexpr Seconds kSlice{0.1};
+
 Outcome wait(Engine& engine, const Job& job, Seconds most) {
-  constexpr Seconds kSlice{0.1};
   for (;; most -= kSlice) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    const WithoutInterpreter released;
     const Outcome outcome = engine.wait(job, std::min(most, kSlice));
     if (outcome != Outcome::kPending || most <= kSlice) return outcome;
-    nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 }
 
 bool run(OwnedEngine& self, const SharedPlan& plan, uintptr_t input, uintptr_t output, uint32_t channel,
          int lasting) {
-  const auto job = submit(self, plan, input, output, channel, lasting, true);
+  std::shared_ptr<Job> job;
+  {
+    const WithoutInterpreter released;
+    job = submit(self, plan, input, output, channel, lasting, true);
+    self.engine->wait(*job, kSlice);
+  }
   try {
-    return wait(*self.engine, *job, Seconds::max()) == Outcome::kDone;
+    if (job->outcome == Outcome::kPending) wait(*self.engine, *job, Seconds::max());
   } catch (...) {
     self.engine->abort();  // the caller is about to free the buffers
     throw;
   }
+  return job->outcome == Outcome::kDone;
 }
 
 uintptr_t address_of(nb::handle array) {
@@ -191,18 +217,14 @@ void bind_engine(nb::module_& m) {
       .def("attach_rdma", &attach_rdma, Released())
       .def(
           "lose", [](OwnedEngine& self, int32_t peer) { self.engine->lose(peer); }, Released())
-      .def("run", &run, Released())
+      .def("run", &run)
       .def(
           "start",
           [](OwnedEngine& self, const SharedPlan& plan, uintptr_t input, uintptr_t output, uint32_t channel,
              int lasting) { return SharedJob{submit(self, plan, input, output, channel, lasting, false)}; },
           Released())
-      .def(
-          "wait",
-          [](OwnedEngine& self, const SharedJob& job, double most_s) {
-            wait(*self.engine, *job.job, Seconds(most_s));
-          },
-          Released())
+      .def("wait", [](OwnedEngine& self, const SharedJob& job,
+                      double most_s) { wait(*self.engine, *job.job, Seconds(most_s)); })
       .def(
           "abort", [](OwnedEngine& self) { self.engine->abort(); }, Released())
       .def(

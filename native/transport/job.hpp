@@ -1,6 +1,7 @@
 // A plan at work on particular buffers.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 
@@ -67,16 +68,12 @@ struct Job {
     return ready;
   }
 
-  bool waits_for(int32_t peer) const {
+  bool has_unfinished(int32_t peer, bool sends) const {
     const auto found = plan->messages.find(peer);
-    if (found == plan->messages.end()) return false;
-    for (const auto& direction : found->second) {
-      for (const uint32_t index : direction) {
-        if (!tasks[index].is_finished) return true;
-      }
-    }
-    return false;
+    const auto is_unfinished = [&](uint32_t index) { return !tasks[index].is_finished; };
+    return found != plan->messages.end() && std::ranges::any_of(found->second[sends], is_unfinished);
   }
+  bool waits_for(int32_t peer) const { return has_unfinished(peer, true) || has_unfinished(peer, false); }
 };
 
 }  // namespace railwright::transport

@@ -91,7 +91,7 @@ void Link::send(Header header, const std::byte* payload, Ticket ticket, const Wi
 }
 
 void Link::tell(Header header, Bytes payload) {
-  if (lost_at_) return;
+  if (lost_at_ && ways_.empty()) return;
   header.number = next_number_++;
   header.length = uint32_t(payload.size());
   std::vector copy(payload.begin(), payload.end());
@@ -130,6 +130,10 @@ void Link::retire(Way& way) {
   if (way.retired == way.outlet->delivered) return;
   if (way.flying_bytes >= kLeastSegmentBytes) way.counters->busy_s += Seconds(now_ - way.last_moved).count();
   way.last_moved = now_;
+  // If no other path delivered soon after one had stalled, it was the peer that stood still.
+  for (const auto& [counters, stalled_at] : std::exchange(doubts_, {})) {
+    if (now_ - stalled_at < settings_.patience / 4) ++counters->breaks;
+  }
   for (; way.retired < way.outlet->delivered; ++way.retired) {
     const Frame& frame = way.flying.front();
     const Seconds delay = now_ - frame.sent_at;
@@ -147,7 +151,7 @@ void Link::retire(Way& way) {
   }
 }
 
-void Link::give_up(size_t index) {
+void Link::give_up(size_t index, bool is_sure) {
   const std::unique_ptr<Way> way = std::move(ways_[index]);
   ways_.erase(ways_.begin() + ptrdiff_t(index));
   retire(*way);
@@ -157,7 +161,11 @@ void Link::give_up(size_t index) {
 
   // Without acknowledgements nobody knows what has arrived, so the link cannot be mended.
   if (!settings_.has_several_paths) return lose(now_);
-  ++way->counters->breaks;
+  if (is_sure)
+    ++way->counters->breaks;
+  else
+    doubts_.push_back({way->counters, now_});
+
   for (; !way->flying.empty(); way->flying.pop_back()) {
     Frame& frame = way->flying.back();
     if (frame.header.kind == Kind::kData) ++way->counters->resent_segments;
@@ -179,7 +187,7 @@ bool Link::flush(Time now) {
       ways_[i]->counters->is_up = ways_[i]->outlet->is_open();
       retire(*ways_[i]);
     } catch (const Broken&) {
-      give_up(i);
+      give_up(i, true);
       has_moved = true;
     }
   }
@@ -188,7 +196,7 @@ bool Link::flush(Time now) {
 
 void Link::give_up_stalled_paths(Time now) {
   for (size_t i = ways_.size(); i-- > 0 && ways_.size() > 1;) {
-    if (!ways_[i]->flying.empty() && now - ways_[i]->last_moved > settings_.patience) give_up(i);
+    if (!ways_[i]->flying.empty() && now - ways_[i]->last_moved > settings_.patience) give_up(i, false);
   }
 }
 

@@ -79,6 +79,8 @@ class Link final : private Sink {
   void lose(Time now) { lost_at_ = lost_at_.value_or(now); }
   // Lost, and what it had sent before has had time to arrive.
   bool is_gone(Time now) const;
+  // On a lone path a sender leaves as soon as its kernel has the data, which may then take any time.
+  bool may_still_deliver() const { return !settings_.has_several_paths && !doors_.empty(); }
   bool has_backlog() const { return !lost_at_ && !backlog_.empty(); }
   bool is_drained() const;
   Time last_heard() const { return last_heard_; }
@@ -134,7 +136,7 @@ class Link final : private Sink {
   void put(Way& way, Frame frame, const Window* window);
   bool send_backlog();
   void retire(Way& way);
-  void give_up(size_t index);
+  void give_up(size_t index, bool is_sure);
 
   LinkSettings settings_;
   Owner& owner_;
@@ -142,8 +144,9 @@ class Link final : private Sink {
   std::vector<Door> doors_;
   std::map<int, LaneCounters> counters_;
   std::deque<Frame> backlog_;
-  Way* chosen_ = nullptr;          // by `room`, for `send`
-  const Door* reading_ = nullptr;  // whose inlet is being polled
+  std::vector<std::pair<LaneCounters*, Time>> doubts_;  // paths that stalled, and may have broken
+  Way* chosen_ = nullptr;                               // by `room`, for `send`
+  const Door* reading_ = nullptr;                       // whose inlet is being polled
   uint64_t next_number_ = 0, next_expected_ = 0;
   std::set<uint64_t> seen_ahead_;
   Time now_ = Clock::now(), last_heard_ = {};

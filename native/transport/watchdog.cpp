@@ -25,8 +25,9 @@ void Executor::watch() {
     other->link.give_up_stalled_paths(now_);
     if (!other->link.is_gone(now_)) continue;
     for (const auto& [_, job] : active_) {
-      if (job->waits_for(other->link.peer)) {
-        return fail(blaming(Cause::kDead, other->link.peer, job->channel, job->sequence));
+      const int32_t rank = other->link.peer;
+      if (other->link.may_still_deliver() ? job->has_unfinished(rank, true) : job->waits_for(rank)) {
+        return fail(blaming(Cause::kDead, rank, job->channel, job->sequence));
       }
     }
   }

@@ -51,7 +51,8 @@ if TYPE_CHECKING:
     from railwright.report.tuning import write_tuning
     from railwright.report.workloads.trace import write_training_trace
     from railwright.runtime.bench import bench_collective
-    from railwright.runtime.communicator import Communicator, Handle, connect
+    from railwright.runtime.communicator import Communicator, connect
+    from railwright.runtime.handles import Handle
     from railwright.tuning.calibration import calibrate
     from railwright.tuning.congestion import tune_congestion
     from railwright.tuning.fabric import tune_fabric
@@ -114,7 +115,8 @@ _HOMES = {
     "report.tuning": ["write_tuning"],
     "report.workloads.trace": ["write_training_trace"],
     "runtime.bench": ["bench_collective"],
-    "runtime.communicator": ["Communicator", "Handle", "connect"],
+    "runtime.communicator": ["Communicator", "connect"],
+    "runtime.handles": ["Handle"],
     "tuning.calibration": ["calibrate"],
     "tuning.congestion": ["tune_congestion"],
     "tuning.fabric": ["tune_fabric"],

@@ -29,7 +29,7 @@ class Died:
 
 
 def on_processes(size, body, *, frozen=()):
-    """What `body(rank, folder)` returns on each. Those that are `frozen` are killed once the rest are done."""
+    """What `body(rank, folder)` returns on each. The `frozen` ones are killed once the rest are done."""
     with tempfile.TemporaryDirectory() as folder:
         pipes, processes = [], []
         try:

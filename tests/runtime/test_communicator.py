@@ -1,8 +1,12 @@
 """Handles, messages, subgroups, schedules of one's own, and bad arguments."""
 
 import gc
+import itertools
 import runpy
+import subprocess
+import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -38,6 +42,56 @@ def test_started_calls_run_in_order_and_without_being_waited_for(transport):
         comm.barrier()
 
     all_pass(3, body, **TRANSPORTS[transport])
+
+
+def test_started_calls_keep_their_order_on_views_that_are_copied():
+    views = [np.s_[:], np.s_[::2], np.s_[::-1], np.s_[1::3]]
+
+    def body(comm):
+        for chain in itertools.product(views, repeat=3):
+            values, wanted = np.ones(12), np.ones(12)
+            for view in chain:
+                comm.start.all_reduce(values[view])
+                wanted[view] *= 2
+            comm.start.all_reduce(values[:-1], values[1:])
+            wanted[1:] = 2 * wanted[:-1]
+            comm.start.all_reduce(values[::2])
+            wanted[::2] *= 2
+            comm.barrier()
+            assert values.tolist() == wanted.tolist(), chain
+
+    all_pass(2, body)
+
+
+def test_a_pending_receive_keeps_no_other_calls_buffers():
+    def body(comm):
+        pending, alive = comm.start.receive(np.ones(1), 1 - comm.rank), []
+        for i in range(100):
+            values = np.ones(10)
+            alive.append(weakref.ref(values))
+            handle = comm.start.all_reduce(values)
+            handle.wait() if i % 2 else comm.barrier()
+        assert sum(each() is not None for each in alive) < 10
+        comm.send(np.ones(1), 1 - comm.rank)
+        pending.wait()
+
+    all_pass(2, body)
+
+
+def test_the_program_may_end_while_a_daemon_thread_makes_calls(tmp_path):
+    script = f"""
+import contextlib, threading, time, railwright
+comm = railwright.connect({str(tmp_path)!r}, 0, 1, rails="lo")
+def work():
+    while True:
+        with contextlib.suppress(railwright.CommunicationError):
+            comm.barrier()
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.05)
+"""
+    for _ in range(3):
+        subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_wait_that_times_out_leaves_the_call_running():
@@ -170,7 +224,7 @@ def test_shapes_and_other_types():
 
 ONES = np.ones(4)
 BAD_CALLS = [
-    (lambda c: c.all_reduce([1, 2]), "the input is a list"),
+    (lambda c: c.all_reduce([1, 2]), "the input is of type list"),
     (lambda c: c.all_reduce(np.broadcast_to(1, 3)), "read-only"),
     (lambda c: c.all_reduce(ONES, np.ones(3)), "has 3 float64, but needs 4 float64"),
     (lambda c: c.all_gather(ONES, np.ones(4, np.float32)), "has 4 float32"),
@@ -194,6 +248,9 @@ BAD_CALLS = [
     (lambda c: c.all_to_all(ONES, send_counts=[3], receive_counts=[3]), "add up to 3"),
     (lambda c: c.all_to_all(ONES, send_counts=[4], receive_counts=[3]), "sends itself 4 rows"),
     (lambda c: c.all_to_all(ONES, send_counts=[4.0], receive_counts=[4]), "send_counts is"),
+    (lambda c: c.all_reduce(np.lib.stride_tricks.as_strided(ONES, (4,), (0,))), "share memory"),
+    (lambda c: c.start.barrier().wait("1"), "timeout_s is"),
+    (lambda c: c.subgroup(3), "List their ranks"),
     (lambda c: c.subgroup([0, 0]), "must differ"),
 ]
 

@@ -133,7 +133,8 @@ def test_a_message_of_another_size_is_refused():
 
     for error in on_ranks(2, body, timeout_s=1000):
         assert "message #1 with tag 7" in str(error)
-        assert "send(3 float64)" in str(error)
+        assert re.search(r"3 float64 on rank 0 ", str(error))
+        assert re.search(r"4 float64 on rank 1 ", str(error))
 
 
 def test_ranks_that_wait_for_each_other_time_out():
@@ -182,6 +183,68 @@ def test_a_closed_group_refuses_calls():
         comm.close()
 
     assert on_ranks(2, body) == [None, None]
+
+
+def test_a_forked_child_is_refused():
+    def body(comm):
+        pending = comm.start.receive(np.ones(1), 1 - comm.rank)
+        comm.barrier()
+        warnings.simplefilter("ignore")  # of forks beside threads
+        if (child := os.fork()) == 0:
+            refused = 0
+            for call in (comm.barrier, comm.start.barrier, pending.wait, lambda: comm.all_gather(ONES)):
+                try:
+                    call()
+                except railwright.CommunicationError as error:
+                    refused += "forked" in str(error)
+            comm.abort()
+            comm.close()
+            os._exit(refused)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        comm.barrier()
+        comm.send(np.ones(1), 1 - comm.rank)
+        pending.wait()
+        return status
+
+    assert on_ranks(2, body) == [4, 4]
+
+
+def test_members_who_disagree_about_their_order_are_told():
+    def body(comm):
+        with pytest.raises(railwright.InputError, match="lists the members"):
+            comm.subgroup([comm.rank, 1 - comm.rank])
+        comm.barrier()
+
+    assert on_ranks(2, body, timeout_s=1000) == [None, None]
+
+
+def test_the_record_of_a_closed_group_names_messages_that_differ(tmp_path):
+    def body(comm):
+        with suppress(railwright.CommunicationError), comm:
+            comm.send(np.ones(3), 1) if comm.rank == 0 else comm.receive(np.ones(4), 0)
+            comm.barrier()
+        return comm.save_record(tmp_path).name
+
+    assert on_ranks(2, body) == ["railwright-rank0.json", "railwright-rank1.json"]
+    (finding,) = railwright.diagnose(tmp_path).findings
+    assert "Mismatched message #1" in finding.summary
+
+
+def test_a_peer_that_pauses_is_no_broken_path():
+    def body(comm):
+        pids = comm.all_gather(np.array(os.getpid()))
+        comm.all_reduce(LARGE)
+        if comm.rank == 0:
+            os.kill(pids[1], signal.SIGSTOP)
+            threading.Timer(1.5, os.kill, (pids[1], signal.SIGCONT)).start()
+            comm.send(np.ones(10_000), 1)
+        else:
+            comm.receive(np.ones(10_000), 0)
+        assert (comm.all_reduce(np.ones(10**5)) == 2).all()
+        return [sum(getattr(path, name) for path in comm.paths()) for name in ("resent_segments", "breaks")]
+
+    (resent, breaks), _ = on_ranks(2, body, **TRANSPORTS["tcp"], connections=2, path_timeout_s=0.3)
+    assert (resent > 0, breaks) == (True, 0)
 
 
 def test_settings_that_must_match_are_compared():

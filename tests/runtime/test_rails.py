@@ -81,6 +81,22 @@ def test_a_rail_that_is_down_from_the_start_is_done_without():
         assert network.on_ranks(body) == [[(False, 0), (True, 4 * ITEMS)]] * 2
 
 
+def test_what_a_rank_sent_before_it_left_arrives_after_an_outage():
+    with shaped_network(2, [8]) as network:
+        outage = network.switch_command("ip link set r0h1 nomaster; sleep 1; ip link set r0h1 master switch0")
+
+        def body(comm):
+            comm.barrier()
+            if comm.rank == 0:
+                comm.broadcast(np.arange(25_000))  # which its kernel takes at once
+                comm.close()
+                time.sleep(0.1)
+                return subprocess.run(outage, check=True).returncode
+            return int((comm.broadcast(np.zeros(25_000, int)) != np.arange(25_000)).sum())
+
+        assert network.on_ranks(body) == [0, 0]
+
+
 def test_a_host_that_is_cut_off_is_named():
     with shaped_network(3, [500]) as network:
         cut = network.switch_command("ip link set r0h2 nomaster")

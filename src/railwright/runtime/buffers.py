@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from railwright._transport import address_of
 from railwright.errors import bad_input
@@ -40,22 +41,43 @@ def read_buffer(array: Array, role: str, *, is_written: bool = False) -> Buffer:
             raise bad_input(f"the {role} is read-only", remedy="Give a writable array as `out`.")
         element = _element(array.dtype)
         if not (flags.c_contiguous and flags.aligned):
+            _require_own_places(array.shape, array.strides, role, is_written)
             array = array.copy()
         return Buffer(address_of(array), array.size, element, array)
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(array, torch.Tensor):
         raise bad_input(
-            f"the {role} is a {type(array).__name__}", remedy="Give a NumPy array or a CPU tensor."
+            f"the {role} is of type {type(array).__name__}", remedy="Give a NumPy array or a CPU tensor."
         )
     if not array.is_cpu or array.layout is not torch.strided:
         where = array.layout if array.is_cpu else array.device
         raise bad_input(f"the {role} is a tensor of {where}", remedy="The runtime takes dense CPU tensors.")
     if not array.is_contiguous() or array.is_conj() or array.is_neg():
+        _require_own_places(array.shape, array.stride(), role, is_written)
         array = array.detach().resolve_conj().resolve_neg().contiguous()
     address, items = array.data_ptr(), array.numel()
     if not address and items:  # such as a DTensor, or one whose storage was freed
         raise bad_input(f"the {role}, a {type(array).__name__}, has no memory of its own")
     return Buffer(address, items, _element(array.dtype), array)
+
+
+def _require_own_places(shape: Sequence[int], strides: Sequence[int], role: str, is_written: bool) -> None:
+    if is_written and any(length > 1 and not stride for length, stride in zip(shape, strides, strict=True)):
+        raise bad_input(f"the {role} is expanded, so its elements share memory", remedy="Copy it first.")
+
+
+def may_overlap(first: Array, second: Array) -> bool:
+    (low, high), (other_low, other_high) = _bounds(first), _bounds(second)
+    return max(low, other_low) < min(high, other_high)
+
+
+def _bounds(array: Array) -> tuple[int, int]:
+    if isinstance(array, np.ndarray):
+        return byte_bounds(array)
+    if not hasattr(array, "data_ptr") or array.is_sparse or not array.numel():
+        return 0, 0
+    last = sum((length - 1) * stride for length, stride in zip(array.shape, array.stride(), strict=True))
+    return array.data_ptr(), array.data_ptr() + (last + 1) * array.element_size()
 
 
 @cache

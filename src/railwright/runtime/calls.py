@@ -12,20 +12,22 @@ from railwright.arrays import Longs
 from railwright.collectives.schedule import Collective, Schedule
 from railwright.errors import bad_input, quoted
 from railwright.runtime.buffers import Array, Buffer, Element, empty_like, private_copy, read_buffer
+from railwright.runtime.group import Group
 from railwright.runtime.plans import OwnSchedule, Plans
+from railwright.runtime.signatures import MAX_TAG
 
 Result = TypeVar("Result")
 Algorithm = str | Schedule | None
 
 NOTHING = Buffer(0, 0, Element("uint8", 1), None)
-MAX_TAG = 2**31 - 1
 
 
 class Calls(ABC, Generic[Result]):
     """Every rank must make the same collectives in the same order. Each gives its output."""
 
-    def __init__(self, rank: int, size: int, plans: Plans) -> None:
-        self.rank, self.size, self._plans = rank, size, plans
+    def __init__(self, group: Group, plans: Plans) -> None:
+        self.rank, self.size = group.roster.rank, len(group.roster.cards)
+        self._group, self._plans = group, plans
 
     @abstractmethod
     def _launch(self, plan: Plan, source: Buffer, target: Buffer, out: Array, channel: int = 0) -> Result: ...
@@ -42,7 +44,7 @@ class Calls(ABC, Generic[Result]):
         """In place, unless there is an `out`."""
         root = self._checked_rank(root, "root")
         if out is None and root == self.rank:  # nothing is written, so it may be read-only
-            source = read_buffer(array, "input")
+            source = self._read(array, "input")
             plan = self._plan("broadcast", source.items, source, None, root, algorithm, True)
             return self._launch(plan, source, source._replace(memory=array), array)
         return self._same_size("broadcast", array, array if out is None else out, None, root, algorithm)
@@ -54,32 +56,32 @@ class Calls(ABC, Generic[Result]):
         root, op = self._checked_rank(root, "root"), str(op)
         if root == self.rank:
             return self._same_size("reduce", array, array if out is None else out, op, root, algorithm)
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         plan = self._plan("reduce", source.items, source, op, root, algorithm, False)
         return self._launch(plan, source, NOTHING, None)
 
     def all_gather(self, array: Array, out: Array = None, *, algorithm: Algorithm = None) -> Result:
         """Without an `out`, the ranks' arrays are stacked in a new one."""
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         out = empty_like(array, (self.size, *array.shape)) if out is None else out
-        target = _output(out, source, source.items * self.size)
+        target = self._output(out, source, source.items * self.size)
         in_place = source.address == target.address + self.rank * _size_bytes(source)
         plan = self._plan("all_gather", source.items, source, None, 0, algorithm, in_place)
-        return self._launch(plan, source if in_place else _apart(source, target), target, out)
+        return self._launch(plan, source if in_place else self._apart(source, target), target, out)
 
     def reduce_scatter(
         self, array: Array, out: Array = None, *, op: str = "sum", algorithm: Algorithm = None
     ) -> Result:
         """Rank r gets the r-th of as many equal blocks as there are ranks."""
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         items = self._block_items(source)
         if out is None:
             rows, *rest = array.shape or (1,)
             out = empty_like(array, (items,) if rows % self.size else (rows // self.size, *rest))
-        target = _output(out, source, items)
+        target = self._output(out, source, items)
         in_place = target.address == source.address + self.rank * _size_bytes(target)
         plan = self._plan("reduce_scatter", items, source, str(op), 0, algorithm, in_place)
-        return self._launch(plan, source if in_place else _apart(source, target), target, out)
+        return self._launch(plan, source if in_place else self._apart(source, target), target, out)
 
     def all_to_all(
         self,
@@ -91,13 +93,13 @@ class Calls(ABC, Generic[Result]):
         algorithm: Algorithm = None,
     ) -> Result:
         """The r-th block goes to rank r. Blocks are equal, unless their rows are counted for each rank."""
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         if send_counts is None and receive_counts is None:
             items = self._block_items(source)
             out = empty_like(array, array.shape) if out is None else out
-            target = _output(out, source, source.items)
+            target = self._output(out, source, source.items)
             plan = self._plan("all_to_all", items, source, None, 0, algorithm, False)
-            return self._launch(plan, _apart(source, target), target, out)
+            return self._launch(plan, self._apart(source, target), target, out)
 
         sent, received = (
             self._counts(send_counts, "send_counts"),
@@ -114,18 +116,18 @@ class Calls(ABC, Generic[Result]):
             )
         row_items = int(np.prod(rest))
         out = empty_like(array, (int(received.sum()), *rest)) if out is None else out
-        target = _output(out, source, int(received.sum()) * row_items)
+        target = self._output(out, source, int(received.sum()) * row_items)
         row_bytes = row_items * source.element.size_bytes
         plan = self._plans.uneven(sent * row_bytes, received * row_bytes, source.element)
-        return self._launch(plan, _apart(source, target), target, out)
+        return self._launch(plan, self._apart(source, target), target, out)
 
     def send_recv(self, array: Array, out: Array = None, *, algorithm: Algorithm = None) -> Result:
         """Each rank sends to the next and receives from the one before, as in nccl-tests."""
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         out = empty_like(array, array.shape) if out is None else out
-        target = _output(out, source, source.items)
+        target = self._output(out, source, source.items)
         plan = self._plan("send_recv", source.items, source, None, 0, algorithm, False)
-        return self._launch(plan, _apart(source, target), target, out)
+        return self._launch(plan, self._apart(source, target), target, out)
 
     def barrier(self) -> Result:
         return self._launch(self._plans.barrier(), NOTHING, NOTHING, None)
@@ -138,12 +140,12 @@ class Calls(ABC, Generic[Result]):
         return self._receive(out, source, _channel(tag))
 
     def _send(self, array: Array, to: int, channel: int) -> Result:
-        source = read_buffer(array, "input")
+        source = self._read(array, "input")
         plan = self._plans.message(self._checked_rank(to, "to"), source.items, source.element, True)
         return self._launch(plan, source, NOTHING, None, channel)
 
     def _receive(self, out: Array, source: int, channel: int) -> Result:
-        target = read_buffer(out, "output", is_written=True)
+        target = self._read(out, "output", is_written=True)
         plan = self._plans.message(self._checked_rank(source, "source"), target.items, target.element, False)
         return self._launch(plan, NOTHING, target, out, channel)
 
@@ -156,10 +158,10 @@ class Calls(ABC, Generic[Result]):
         root: int,
         algorithm: Algorithm,
     ) -> Result:
-        source = target = read_buffer(array, "input", is_written=out is array)
+        source = target = self._read(array, "input", is_written=out is array)
         if out is not array:
-            target = _output(out, source, source.items)
-            source = target if source.address == target.address else _apart(source, target)
+            target = self._output(out, source, source.items)
+            source = target if source.address == target.address else self._apart(source, target)
         plan = self._plan(collective, source.items, source, op, root, algorithm, source is target)
         return self._launch(plan, source, target, out)
 
@@ -177,6 +179,32 @@ class Calls(ABC, Generic[Result]):
         if algorithm is not None:
             key = OwnSchedule(algorithm) if isinstance(algorithm, Schedule) else str(algorithm)
         return self._plans.collective(collective, items, source.element, op, root, key, in_place)
+
+    def _read(self, array: Array, role: str, *, is_written: bool = False) -> Buffer:
+        under_way = self._group.under_way
+        if under_way.copying_back:
+            under_way.finish_writing(array, copies_only=True)
+        buffer = read_buffer(array, role, is_written=is_written)
+        if buffer.memory is not array and under_way.finish_writing(array, copies_only=False):
+            return read_buffer(array, role, is_written=is_written)
+        return buffer
+
+    def _output(self, out: Array, source: Buffer, items: int) -> Buffer:
+        target = self._read(out, "output", is_written=True)
+        if (target.items, target.element) != (items, source.element):
+            raise bad_input(
+                f"the output has {target.items:,} {target.element.name}, "
+                f"but needs {items:,} {source.element.name}"
+            )
+        return target
+
+    def _apart(self, source: Buffer, target: Buffer) -> Buffer:
+        """The input, copied if the output would overwrite it."""
+        ends = source.address + _size_bytes(source), target.address + _size_bytes(target)
+        if max(source.address, target.address) >= min(ends):
+            return source
+        self._group.under_way.finish_writing(source.memory, copies_only=False)
+        return private_copy(source)
 
     def _checked_rank(self, rank: int, role: str) -> int:
         if not isinstance(rank, int | np.integer) or not 0 <= rank < self.size:
@@ -202,22 +230,6 @@ class Calls(ABC, Generic[Result]):
 
 def _size_bytes(buffer: Buffer) -> int:
     return buffer.items * buffer.element.size_bytes
-
-
-def _output(out: Array, source: Buffer, items: int) -> Buffer:
-    target = read_buffer(out, "output", is_written=True)
-    if (target.items, target.element) != (items, source.element):
-        raise bad_input(
-            f"the output has {target.items:,} {target.element.name}, "
-            f"but needs {items:,} {source.element.name}"
-        )
-    return target
-
-
-def _apart(source: Buffer, target: Buffer) -> Buffer:
-    """The input, copied if the output would overwrite it."""
-    ends = source.address + _size_bytes(source), target.address + _size_bytes(target)
-    return private_copy(source) if max(source.address, target.address) < min(ends) else source
 
 
 def _channel(tag: int) -> int:

@@ -1,28 +1,26 @@
 """A group of ranks that run collectives on NumPy arrays and CPU tensors."""
 
 import json
-import math
 import os
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from railwright._transport import Job, Plan
+from railwright._transport import Plan
 from railwright.errors import bad_input, quoted
 from railwright.runtime import record
 from railwright.runtime.buffers import Array, Buffer, assign
-from railwright.runtime.calls import MAX_TAG, Calls
+from railwright.runtime.calls import Calls
 from railwright.runtime.choice import layout_of_hosts
 from railwright.runtime.group import Group
+from railwright.runtime.handles import Handle
 from railwright.runtime.launchers import find_meeting
 from railwright.runtime.meeting import Meeting, Store
 from railwright.runtime.plans import Plans
 from railwright.runtime.settings import read_settings
-
-_MEETING_CHANNEL = MAX_TAG + 2  # beyond every tag
+from railwright.runtime.signatures import MEETING_CHANNEL
 
 
 def connect(
@@ -37,50 +35,15 @@ def connect(
     return Communicator(Group(meeting, chosen, meeting.rank, "0"))
 
 
-class Handle:
-    """A call that is under way. Its buffers must be left alone until it is done."""
-
-    def __init__(self, group: Group, job: Job, source: Buffer, target: Buffer, out: Array) -> None:
-        self._group, self._job, self._out = group, job, out
-        self._buffers: tuple[Buffer, Buffer] | None = (source, target)
-        self._finishing = threading.Lock()
-
-    def done(self) -> bool:
-        """Whether `wait` would return, or raise, at once."""
-        if not self._job.is_over:
-            return False
-        with self._finishing:
-            if self._buffers and not self._job.has_failed and self._buffers[1].memory is not self._out:
-                assign(self._out, self._buffers[1].memory)
-            self._buffers = None
-        return True
-
-    def wait(self, timeout_s: float | None = None) -> Array:
-        """Gives the call's output. After a TimeoutError the call goes on, and may be waited for again."""
-        self._group.engine.wait(self._job, math.inf if timeout_s is None else timeout_s)
-        if not self.done():
-            raise TimeoutError(f"The call is not done after {timeout_s:g} s.")
-        if self._job.has_failed:
-            raise self._group.error()
-        return self._out
-
-
 class Starter(Calls[Handle]):
     """The same calls, each of which returns a Handle at once."""
 
-    def __init__(self, group: Group, plans: Plans) -> None:
-        super().__init__(group.roster.rank, len(group.roster.cards), plans)
-        self._group = group
-
     def _launch(self, plan: Plan, source: Buffer, target: Buffer, out: Array, channel: int = 0) -> Handle:
         group = self._group
-        lasting = group.lasting(source, target)
-        with group.starting:
-            # A caller may drop a handle, so the group holds it, and with it the buffers.
-            while group.under_way and group.under_way[0].done():
-                group.under_way.popleft()
-            job = group.engine.start(plan, source.address, target.address, channel, lasting)
-            group.under_way.append(handle := Handle(group, job, source, target, out))
+        group.require_open()
+        job = group.engine.start(plan, source.address, target.address, channel, group.lasting(source, target))
+        handle = Handle(group, job, source, target, out)
+        group.under_way.add(handle, copies_back=target.memory is not out)
         return handle
 
 
@@ -90,16 +53,18 @@ class Communicator(Calls[Array]):
     def __init__(self, group: Group) -> None:
         roster = group.roster
         plans = Plans(group, layout_of_hosts([card.host for card in roster.cards]))
-        super().__init__(roster.rank, len(roster.cards), plans)
+        super().__init__(group, plans)
         self.start = Starter(group, plans)
-        self._group = group
 
     def _launch(self, plan: Plan, source: Buffer, target: Buffer, out: Array, channel: int = 0) -> Array:
         group = self._group
+        group.require_open()
         if not group.engine.run(plan, source.address, target.address, channel, group.lasting(source, target)):
             raise group.error()
         if target.memory is not out:
             assign(out, target.memory)
+        if group.under_way.copying_back:
+            group.under_way.sweep()
         return out
 
     @property
@@ -107,14 +72,16 @@ class Communicator(Calls[Array]):
         """Of each rank."""
         return [card.hostname for card in self._group.roster.cards]
 
-    def subgroup(self, ranks: Sequence[int]) -> "Communicator":
+    def subgroup(self, ranks: Iterable[int]) -> "Communicator":
         """A group of these ranks, numbered in this order. They all call this, and the others do not."""
+        if not isinstance(ranks, Iterable):
+            raise bad_input(f"the members are {quoted(ranks)}", remedy="List their ranks.")
         members = [self._checked_rank(rank, "a member") for rank in ranks]
         if self.rank not in members or len(set(members)) < len(members):
             raise bad_input(f"the members {quoted(members)} must differ, and rank {self.rank} must be one")
 
         def exchange(card: bytes) -> list[bytes]:
-            first, *others = members
+            first, *others = sorted(members)  # the same on all, even if they disagree about the order
             own = [members, card.decode()]
             if self.rank == first:
                 table = [own, *map(self._receive_json, others)]
@@ -125,7 +92,8 @@ class Communicator(Calls[Array]):
                 table = self._receive_json(first)
             if other_list := next((listed for listed, _ in table if listed != members), None):
                 raise bad_input(f"rank {self.rank} lists the members {members}, but another {other_list}")
-            return [str(text).encode() for _, text in table]
+            cards = dict(zip(sorted(members), table, strict=True))
+            return [str(cards[member][1]).encode() for member in members]
 
         meeting = Meeting(members.index(self.rank), len(members), exchange)
         return Communicator(Group(meeting, self._group.settings, self._group.roster.own.job_rank))
@@ -136,11 +104,12 @@ class Communicator(Calls[Array]):
 
     def save_record(self, folder: str | os.PathLike[str]) -> Path:
         """Write this rank's flight record, for the doctor. Any thread may, even during a hang."""
-        return record.save_record(folder)
+        return record.save_record(folder, self._group)
 
     def abort(self) -> None:
         """Fail every call, on every rank, now and from now on. Any thread may."""
-        self._group.engine.abort()
+        if not self._group.is_closed:
+            self._group.engine.abort()
 
     def close(self) -> None:
         """Calls that are still under way fail. The end of the program closes a group too."""
@@ -158,9 +127,9 @@ class Communicator(Calls[Array]):
 
     def _send_json(self, value: object, to: int) -> None:
         data = np.frombuffer(json.dumps(value).encode(), np.uint8)
-        self._send(np.array([len(data)]), to, _MEETING_CHANNEL)
-        self._send(data, to, _MEETING_CHANNEL)
+        self._send(np.array([len(data)]), to, MEETING_CHANNEL)
+        self._send(data, to, MEETING_CHANNEL)
 
     def _receive_json(self, source: int) -> Array:
-        (length,) = self._receive(np.zeros(1, int), source, _MEETING_CHANNEL)
-        return json.loads(self._receive(np.empty(length, np.uint8), source, _MEETING_CHANNEL).tobytes())
+        (length,) = self._receive(np.zeros(1, int), source, MEETING_CHANNEL)
+        return json.loads(self._receive(np.empty(length, np.uint8), source, MEETING_CHANNEL).tobytes())

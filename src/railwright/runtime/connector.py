@@ -4,6 +4,7 @@ Each rank dials the paths on which it sends, so two ranks never race for one con
 """
 
 import asyncio
+import errno
 import fcntl
 import os
 import random
@@ -17,6 +18,7 @@ from typing import Any
 from railwright._transport import SHARED_BYTES, Engine
 from railwright.runtime import handshake
 from railwright.runtime.addresses import family_of
+from railwright.runtime.failures import OTHER_SECRET
 from railwright.runtime.handshake import Hello, Stranger
 from railwright.runtime.roster import Lane, Roster
 
@@ -37,11 +39,13 @@ class Connector:
         on_failure: Callable[[], None],
     ) -> None:
         self.refused_connections = 0
+        self.own_error = ""
         self.last_errors: dict[int, str] = {}
         """By peer, why the latest attempt to reach it failed."""
         self._engine, self._roster, self._listeners, self._on_failure = engine, roster, listeners, on_failure
         self._dialled: set[int] = set()
         self._lost: set[int] = set()
+        self._dialling: set[tuple[int, int]] = set()
         self._refusing: set[tuple[int, int]] = set()
         self._up_since: dict[tuple[int, int], float] = {}
         self._pauses_s: dict[tuple[int, int], float] = {}
@@ -104,6 +108,7 @@ class Connector:
     async def _dial(self, peer: int, number: int) -> None:
         lanes, which = self._roster.lanes(peer), (peer, number)
         was_up = which in self._up_since
+        self._dialling.add(which)
         if was_up and self._loop.time() - self._up_since[which] > _STEADY_S:
             self._pauses_s.pop(which, None)
         while peer not in self._lost:
@@ -114,12 +119,11 @@ class Connector:
                 await self._open(peer, number, lanes[number])
             except (ConnectionRefusedError, Stranger) as error:
                 is_stranger = isinstance(error, Stranger)
-                self.last_errors[peer] = (
-                    "it does not have the same secret" if is_stranger else "connection refused"
-                )
-                # A firewall may refuse one rail from the start. A port that was open closes with its process.
+                self.last_errors[peer] = OTHER_SECRET if is_stranger else "connection refused"
+                # A firewall may refuse one rail. A process that has ended leaves none up.
                 self._refusing.add(which)
-                if was_up or all((peer, other) in self._refusing for other in range(len(lanes))):
+                others = [(peer, other) for other in range(len(lanes))]
+                if self._refusing.issuperset(others) or (was_up and self._dialling.issuperset(others)):
                     self._lost.add(peer)
                     self._engine.lose(peer)
             except OSError as error:
@@ -129,6 +133,7 @@ class Connector:
             else:
                 self._up_since[which] = self._loop.time()
                 self._refusing.discard(which)
+                self._dialling.discard(which)
                 self.last_errors.pop(peer, None)
                 return
 
@@ -164,7 +169,8 @@ class Connector:
     def _accept(self, listener: socket.socket) -> None:
         try:
             connection, _ = listener.accept()
-        except OSError:  # such as too many open files, which it would not help to try again at once
+        except OSError as error:  # which it would not help to try again at once
+            self._note_own(error)
             self._loop.remove_reader(listener)
             self._loop.call_later(0.05, self._listen, listener)
             return
@@ -197,10 +203,15 @@ class Connector:
                     stack.callback(os.close, memory_fd)
                 handshake.accept(connection)
                 self._attach(connection, peer, number, memory_fd, sends=False)
-        except (Stranger, OSError, ValueError):
+        except (Stranger, OSError, ValueError) as error:
+            self._note_own(error)
             self.refused_connections += 1
         else:
             self._dial_all([peer])  # grants and answers need a way back
+
+    def _note_own(self, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            self.own_error = os.strerror(error.errno).lower()
 
     def _attach(
         self, connection: socket.socket, peer: int, number: int, memory_fd: int | None, *, sends: bool

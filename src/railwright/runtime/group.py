@@ -7,10 +7,8 @@ import secrets
 import socket
 import threading
 import warnings
-from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from railwright._transport import Engine, Rdma, Reach
 from railwright.errors import CommunicationError, bad_input
@@ -19,16 +17,13 @@ from railwright.runtime.addresses import family_of, host_identity, rail_addresse
 from railwright.runtime.buffers import Buffer
 from railwright.runtime.connector import Connector
 from railwright.runtime.failures import explain
+from railwright.runtime.handles import UnderWay
 from railwright.runtime.meeting import Meeting
 from railwright.runtime.registrations import Registrations
 from railwright.runtime.roster import Card, Roster, group_key, read_cards
 from railwright.runtime.settings import Settings
 
-if TYPE_CHECKING:
-    from railwright.runtime.communicator import Handle
-
 _log = logging.getLogger("railwright")
-_open: list["Group"] = []
 
 
 class Group:
@@ -56,19 +51,23 @@ class Group:
             listeners = [unix.dup()] if "shm" in self.transports else []
             listeners += [rail.dup() for rail in rails] if self.transports - {"shm"} else []
         self.is_closed = self.has_failed = False
-        self.under_way: deque[Handle] = deque()
-        self.starting = threading.Lock()
+        self.is_inherited = False
+        self.under_way = UnderWay()
         self._closing = threading.Lock()
         self.connector = Connector(self.engine, roster, listeners, self._record_failure)
-        _open.append(self)
-        record.keep(self)
+        record.open_groups.append(self)
         self._tell_of_fallback()
 
     @property
     def peers(self) -> list[int]:
         return [rank for rank in range(len(self.roster.cards)) if rank != self.roster.rank]
 
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise self.error()
+
     def reach(self, peers: Iterable[int]) -> None:
+        self.require_open()
         with self._closing:
             if not self.is_closed:
                 self.connector.reach(peers)
@@ -82,11 +81,19 @@ class Group:
 
     def error(self) -> CommunicationError:
         """Why a call has failed."""
+        if self.is_inherited:
+            return CommunicationError("A forked process cannot use its parent's group.", "closed")
         failure = self.engine.failure()
         if failure is None or (self.is_closed and not self.has_failed):
             return CommunicationError("The group is closed.", "closed")
         self._record_failure()
-        return explain(failure, self.roster, self.settings.timeout_s, self.connector.last_errors)
+        return explain(
+            failure,
+            self.roster,
+            self.settings.timeout_s,
+            self.connector.last_errors,
+            self.connector.own_error,
+        )
 
     def close(self) -> None:
         with self._closing:
@@ -97,8 +104,7 @@ class Group:
             # The connector outlasts the engine, whose last frames may still need a path.
             self.engine.close()
             self.connector.close()
-            self.under_way.clear()
-            _open.remove(self)
+            self.under_way.sweep()
             record.retire(self)
 
     def _record_failure(self) -> None:
@@ -173,16 +179,16 @@ def _engine(roster: Roster, settings: Settings, rdma: Rdma | None) -> Engine:
 
 @atexit.register
 def _close_all() -> None:
-    for group in _open[::-1]:
+    for group in record.open_groups[::-1]:
         group.close()
 
 
 def _leave_to_parent() -> None:
     """A forked child is no member, and must not make a dead parent's ports look open."""
-    for group in _open:
-        group.is_closed = True
+    for group in record.open_groups:
+        group.is_closed = group.is_inherited = True
         group.connector.close_listeners()
-    _open.clear()
+    record.open_groups.clear()
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)

@@ -5,6 +5,7 @@ and the listener accepts with one byte. Every part has a fixed length, so a stra
 """
 
 import asyncio
+import errno
 import hmac
 import os
 import secrets
@@ -67,7 +68,7 @@ async def receive_memory(connection: socket.socket) -> int:
         loop.remove_reader(connection)
     _, fds, _, _ = socket.recv_fds(connection, 1, 1)
     if not fds:
-        raise ConnectionError("no shared memory came")
+        raise OSError(errno.EMFILE, "no shared memory came")  # the kernel drops what there is no room for
     os.set_inheritable(fds[0], False)
     return fds[0]
 

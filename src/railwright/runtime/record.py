@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import socket
 import threading
 from collections import deque
 from dataclasses import asdict, dataclass
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "railwright-flight-record", 1
 _OPENING = f'{{\n "format": "{FORMAT}"'
 
-_open: list["Group"] = []
+open_groups: list["Group"] = []
 _closed: deque[dict[str, Any]] = deque(maxlen=64)
 _writing = threading.Lock()
 
@@ -79,14 +78,10 @@ def path_counters(group: "Group") -> list[PathCounters]:
     return found
 
 
-def keep(group: "Group") -> None:
-    _open.append(group)
-
-
 def retire(group: "Group") -> None:
     if group.settings.record_dir:
-        _closed.append(_of_group(group))
-    _open.remove(group)
+        _closed.append(group_record(group))
+    open_groups.remove(group)
     save_if_asked(group.settings)
 
 
@@ -98,19 +93,19 @@ def save_if_asked(settings: Settings) -> None:
         logging.getLogger("railwright").warning("The flight record was not saved: %s", error)
 
 
-def save_record(folder: str | os.PathLike[str]) -> Path:
+def save_record(folder: str | os.PathLike[str], asker: "Group | None" = None) -> Path:
     """One file holds all groups, since a hang in one is often explained by another."""
     with _writing:
-        groups = [*_closed, *map(_of_group, list(_open))]
-        rank = groups[0]["rank"] if groups else 0
-        host = groups[0]["host"] if groups else socket.gethostname()
+        live = map(group_record, [*open_groups, *filter(None, [asker])])
+        groups = list({(group["id"], group["rank"]): group for group in (*_closed, *live)}.values())
+        rank, host = groups[0]["rank"], groups[0]["host"]
         path = Path(folder) / f"railwright-rank{rank}.json"
         record = {"format": FORMAT, "version": VERSION, "rank": rank, "host": host, "groups": groups}
         write_text(path, json.dumps(record, indent=1), own_mark=_OPENING)
     return path
 
 
-def _of_group(group: "Group") -> dict[str, Any]:
+def group_record(group: "Group") -> dict[str, Any]:
     roster = group.roster
     ranks = [card.job_rank for card in roster.cards]
     found = None if group.is_closed and not group.has_failed else group.engine.failure()

@@ -12,6 +12,8 @@ OPERATIONS = (*COLLECTIVES, "barrier", "uneven all_to_all", "send")
 # The first four follow native/transport/reduce.hpp. Calls that only move data have the last.
 REDUCTIONS = ("sum", "product", "min", "max", "average", "")
 _ALGORITHMS = (*ALGORITHMS, "a schedule of its own", "")
+MAX_TAG = 2**31 - 1
+MEETING_CHANNEL = MAX_TAG + 2  # the channel of a tag is one more than the tag
 _OTHER_WORDS = {"prod": "product", "avg": "average", "mean": "average"}
 
 
@@ -81,4 +83,6 @@ def algorithm_of(call: Signature) -> str:
 
 def described(call: Signature) -> str:
     arguments = arguments_of(call)
+    if operation_of(call) == "send":  # which its receive must equal
+        return arguments
     return f"{operation_of(call)}({arguments})" if arguments else operation_of(call)

@@ -76,6 +76,8 @@ def _calls(group: Any) -> Iterator[Call]:
         # These are unfinished and yet no wait: a call that came after the others gave up, and a
         # message that the program no longer wanted.
         is_unwanted = is_p2p and group["is_closed"] and not failure
+        # Messages that differ leave calls unfinished that only mislead. The runtime's own verdict is exact.
+        is_unwanted |= failure.get("message", "").startswith("Mismatched message")
         if not is_done and ((was_late and not is_p2p) or is_unwanted):
             continue
         if is_p2p:  # as PyTorch writes it, with the group's own numbers

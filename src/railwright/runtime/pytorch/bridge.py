@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from railwright.errors import CommunicationError, quoted
-from railwright.runtime.calls import MAX_TAG
 from railwright.runtime.communicator import Communicator
 from railwright.runtime.pytorch.joining import Membership, join
 from railwright.runtime.pytorch.native import native_group
 from railwright.runtime.record import PathCounters
+from railwright.runtime.signatures import MAX_TAG
 
 _LOOK_INTERVAL = timedelta(seconds=0.1)
 _INQUIRY_S = 2.0

@@ -9,10 +9,10 @@ import torch.distributed as dist
 
 from railwright.errors import CommunicationError
 from railwright.runtime.group import Group
-from railwright.runtime.meeting import Meeting, absent, meet_in_store
+from railwright.runtime.launching.boards import StoreBoard
+from railwright.runtime.launching.roll_call import meet_at_board
+from railwright.runtime.meeting import Meeting, absent
 from railwright.runtime.settings import Settings
-
-_LATEST = "railwright-round"
 
 
 @dataclass(frozen=True)
@@ -54,48 +54,10 @@ def unused_store(members: Membership) -> Any:
 
 
 def _exchange(members: Membership, own: bytes) -> list[bytes]:
-    store, timeout_s = _Round(members.store, leads=members.rank == 0), members.settings.timeout_s
+    timeout_s = members.settings.timeout_s
     try:
-        return meet_in_store(store, members.rank, members.size, timeout_s).exchange(own)
+        return meet_at_board(StoreBoard(members.store), members.rank, members.size, timeout_s).exchange(own)
     except CommunicationError as error:
-        missing = error.ranks if store.round else (0,)
-        raise absent([members.job_ranks[rank] for rank in missing], timeout_s) from None
-
-
-class _Round:
-    """A store without the keys of earlier meetings.
-
-    PyTorch uses a group's name again after `destroy_process_group`, and torchrun keeps its store when it
-    restarts a job. So rank 0 opens a round with a random name, and the others follow it there.
-    """
-
-    def __init__(self, store: Any, *, leads: bool) -> None:
-        self._store, self._leads = store, leads
-        self._written: dict[str, bytes] = {}
-        self.round = secrets.token_hex(8) if leads else ""
-        if leads:
-            store.set(_LATEST, self.round)
-
-    def set(self, key: str, value: bytes) -> None:
-        self._written[key] = value
-        if self.round:
-            self._store.set(f"{self.round}/{key}", value)
-
-    def get(self, key: str) -> bytes:
-        return bytes(self._store.get(f"{self.round}/{key}"))
-
-    def check(self, keys: list[str]) -> bool:
-        # This is read first: rank 0 may finish our round and open the next at any moment.
-        latest = self.round
-        if not self._leads and self._store.check([_LATEST]):
-            latest = self._store.get(_LATEST).decode()
-        if self._holds(self.round, keys):
-            return True
-        if latest != self.round and not self._holds(latest, keys):  # one that ended without us is old
-            self.round = latest
-            for key, value in self._written.items():
-                self.set(key, value)
-        return False
-
-    def _holds(self, round_name: str, keys: list[str]) -> bool:
-        return bool(self._store.check([f"{round_name}/{key}" for key in keys]))
+        if error.cause != "absent":
+            raise
+        raise absent([members.job_ranks[rank] for rank in error.ranks], timeout_s) from None
