@@ -9,14 +9,14 @@ demo: setup
 	$(BIN)/railwright plan examples/llama3-70b.yaml --out out/demo
 
 test: setup torch
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/cmake -S . -B build/strict --log-level=WARNING -DRAILWRIGHT_WERROR=ON \
+	$(BIN)/cmake -S . -B build/strict --log-level=WARNING -DRAILWRIGHT_WERROR=ON -DCMAKE_BUILD_TYPE=None \
 		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	$(BIN)/cmake --build build/strict --parallel 2 >/dev/null
 

@@ -156,7 +156,7 @@ class OwnRecorder:
             return None
         from railwright.runtime import record
 
-        groups, stuck_in = [record._of_group(group) for group in open_groups], ""
+        groups, stuck_in = [record.group_record(group) for group in open_groups], ""
         for group in groups:
             pending = [call for call in group["calls"] if not call["finished_ns"]][:_CALLS_KEPT]
             done = [call for call in group["calls"] if call["finished_ns"]][-_CALLS_KEPT:]
@@ -167,7 +167,7 @@ class OwnRecorder:
 
 
 def _own_groups() -> list[Any]:
-    return list(getattr(sys.modules.get("railwright.runtime.record"), "_open", ()))
+    return list(getattr(sys.modules.get("railwright.runtime.record"), "open_groups", ()))
 
 
 def _own_call(entry: Any, ranks: int) -> Busy:
