@@ -21,7 +21,7 @@ struct Progress {
   uint64_t done_bytes = 0;     // from the task's start, without a gap
   uint64_t issued_bytes = 0;   // of a send: handed to the link. Of a receive: arrived
   uint64_t granted_bytes = 0;  // of the message
-  bool is_finished = false, is_queued = false, is_asked = false, is_issued = false;
+  bool is_finished = false, is_queued = false, is_asked = false, is_issued = false, has_arrived = false;
   std::vector<std::pair<uint64_t, uint64_t>> done_ahead;  // ranges beyond a gap
   std::vector<Held> held;
   std::unique_ptr<Window> window;
@@ -68,12 +68,15 @@ struct Job {
     return ready;
   }
 
-  bool has_unfinished(int32_t peer, bool sends) const {
+  // A message that has arrived needs its sender no more, even while it waits for its turn.
+  bool needs(int32_t peer, bool sends) const {
     const auto found = plan->messages.find(peer);
-    const auto is_unfinished = [&](uint32_t index) { return !tasks[index].is_finished; };
-    return found != plan->messages.end() && std::ranges::any_of(found->second[sends], is_unfinished);
+    const auto is_open = [&](uint32_t index) {
+      return !tasks[index].is_finished && !tasks[index].has_arrived;
+    };
+    return found != plan->messages.end() && std::ranges::any_of(found->second[sends], is_open);
   }
-  bool waits_for(int32_t peer) const { return has_unfinished(peer, true) || has_unfinished(peer, false); }
+  bool waits_for(int32_t peer) const { return needs(peer, true) || needs(peer, false); }
 };
 
 }  // namespace railwright::transport

@@ -182,6 +182,7 @@ void Executor::take_data(Ticket ticket, int32_t rank, const Header& header, cons
   if (!is_paid || !is_aligned || !is_new || ((header.flags & kPlaced) && !may_be_placed)) {
     throw Malformed("a segment that was not granted");
   }
+  progress.has_arrived = progress.issued_bytes == task.bytes;
   const auto ready = job.ready_bytes(ticket.task);
   if (ready && end <= *ready)
     apply(ticket, header, payload);

@@ -26,7 +26,7 @@ void Executor::watch() {
     if (!other->link.is_gone(now_)) continue;
     for (const auto& [_, job] : active_) {
       const int32_t rank = other->link.peer;
-      if (other->link.may_still_deliver() ? job->has_unfinished(rank, true) : job->waits_for(rank)) {
+      if (other->link.may_still_deliver() ? job->needs(rank, true) : job->waits_for(rank)) {
         return fail(blaming(Cause::kDead, rank, job->channel, job->sequence));
       }
     }

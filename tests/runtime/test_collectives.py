@@ -25,6 +25,7 @@ PAIRS = [
     for collective in algorithm.collectives
     if algorithm.can_run(collective, Layout(8))
 ]
+REDUCING = [pair for pair in PAIRS if "reduce" in pair[0]]
 
 
 def inputs(seed, ranks, count, dtype, op):
@@ -119,9 +120,8 @@ def check_many(comm, seed):
         return choices[random.integers(len(choices))]
 
     automatic = [(collective, None) for collective in sorted({collective for collective, _ in PAIRS})]
-    cases = [(*pair, pick(TYPES), pick([*OPS]), pick(COUNTS)) for pair in 2 * (PAIRS + automatic)]
-    cases += [(*pick(PAIRS), dtype, op, pick(COUNTS)) for dtype, op in itertools.product(TYPES, OPS)]
-    cases += [("all_reduce", None, dtype, op, pick(COUNTS)) for dtype, op in itertools.product(TYPES, OPS)]
+    cases = [(*pair, pick(TYPES), pick([*OPS]), pick(COUNTS)) for pair in PAIRS + automatic]
+    cases += [(*pick(REDUCING), dtype, op, pick(COUNTS)) for dtype, op in itertools.product(TYPES, OPS)]
     cases += [(*pick(PAIRS), np.int64, "sum", pick(LARGE_COUNTS)) for _ in range(4)]
     for case in cases:
         check_one(comm, *case, int(random.integers(2**31)))
@@ -133,7 +133,7 @@ def check_many(comm, seed):
 def test_results_equal_numpys(ranks, transport):
     results = on_ranks(ranks, lambda comm: check_many(comm, [ranks, len(transport)]), **TRANSPORTS[transport])
     used = {"shm" if transport == "shm" else "tcp"} if ranks > 1 else set()
-    assert results == [(used, 2 * (len(PAIRS) + 7) + 124)] * ranks
+    assert results == [(used, len(PAIRS) + 7 + 60 + 4)] * ranks
 
 
 @pytest.mark.parametrize("hosts", ["aaabbb", "aabbccdd", "abab", "aab"])

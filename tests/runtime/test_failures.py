@@ -147,6 +147,16 @@ def test_a_rank_that_leaves_early_is_named():
     assert verdicts(results[::2]) == [("dead", (1,))] * 2
 
 
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_rank_that_has_done_its_part_may_leave_while_its_data_waits_its_turn(transport):
+    def body(comm):
+        time.sleep(0.7 if comm.rank == 1 else 0)  # the root adds rank 1's data before rank 2's
+        totals = [comm.start.reduce(np.ones(count), algorithm="direct") for count in (5000, 0)]
+        return [None if (total := handle.wait()) is None else total.sum() for handle in totals]
+
+    assert on_ranks(3, body, **TRANSPORTS[transport]) == [[15_000, 0], [None, None], [None, None]]
+
+
 def test_a_subgroups_error_names_ranks_as_the_job_does():
     def body(comm):
         if comm.rank in (3, 1):

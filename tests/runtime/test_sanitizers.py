@@ -16,7 +16,9 @@ SCENARIOS = {
 
 @pytest.fixture(scope="module")
 def plans(tmp_path_factory):
-    return write_plans(tmp_path_factory.mktemp("driver") / "plans", [0, 28, 1_000_004, 4100, 280_004])
+    return write_plans(
+        tmp_path_factory.mktemp("driver") / "plans", [0, 28, 1_000_004, 4100, 12, 280_004, 1000]
+    )
 
 
 @pytest.mark.parametrize("transport", SCENARIOS)

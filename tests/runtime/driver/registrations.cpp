@@ -36,7 +36,10 @@ class Straggler final : public Outlet {
     void let_through(const std::byte* payload) {
       real->put(header, payload, &*window);
       try {
-        await([&] { return real->poll() && real->delivered > 0; }, "the write ends");
+        // Soft-RoCE may try for ever to reach a queue pair that has been stopped.
+        const Time enough = Clock::now() + std::chrono::seconds(3);
+        await([&] { return (real->poll() && real->delivered > 0) || Clock::now() > enough; },
+              "the write ends");
       } catch (const Broken&) {
       }
       real.reset();
