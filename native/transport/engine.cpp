@@ -12,6 +12,9 @@ using namespace std::chrono_literals;
 
 // A waiting thread spins, then yields its core between looks, and then sleeps.
 constexpr Seconds kPureSpin = 20us, kCallerSpin = 2ms, kShortSpin = 50us;
+// A thread that yields to a busy program loses a whole time slice, where a sleeper is run as soon as it is
+// woken.
+constexpr Seconds kLongYield = 1ms, kWithoutYields = 50ms;
 // Sleep ends this often, for the watchdog and for peers that probe.
 constexpr std::chrono::milliseconds kTick = 20ms;
 // Where all paths are shared memory, a look at the sockets serves only to find that a peer has gone.
@@ -110,10 +113,11 @@ void Engine::drive(const auto& is_over, Time until, Seconds spin) {
   do {
     if (step(now)) {
       last_moved = now;
-    } else if (now - last_moved > spin) {
+    } else if (now - last_moved > (now < yields_from_ ? kPureSpin : spin)) {
       sleep(lock);
-    } else if (executor_.settings().is_crowded || now - last_moved > kPureSpin) {
+    } else if (now >= yields_from_ && (executor_.settings().is_crowded || now - last_moved > kPureSpin)) {
       std::this_thread::yield();
+      if (Clock::now() - now > kLongYield) yields_from_ = after(kWithoutYields);
     } else {
       relax();
     }

@@ -67,7 +67,7 @@ class Engine {
   Bell news_;
   Executor executor_;
   bool has_sockets_, is_asleep_ = false, is_closed_ = false;
-  Time last_look_ = {};
+  Time last_look_ = {}, yields_from_ = {};
 
   // Guards all of the above. The driver holds it, but for while it sleeps or somebody knocks.
   std::mutex state_;
