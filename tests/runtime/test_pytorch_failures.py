@@ -98,6 +98,7 @@ try:
 except ValueError as error:
     print(error, flush=True)
 del sys.modules["railwright._transport"]
+heard, said = os.pipe()
 child = os.fork()
 os.environ["RAILWRIGHT_SUBCLUSTER"] = str(child)
 start("railwright-hierarchical", int(child == 0), 2)
@@ -105,10 +106,12 @@ flat = dist.new_group(backend="railwright")
 for group in (None, flat):
     dist.all_reduce(torch.ones(3), group=group, async_op=True).get_future().wait()
 if child:  # it ends with calls under way that its peer never makes
+    os.read(heard, 1)  # that aborts the group, and would fail a call that the peer was still in
     dist.irecv(torch.ones(3), 1, group=flat).get_future()
     for group in (None, flat):
         dist.all_reduce(torch.ones(3), group=group, async_op=True).get_future()
 else:
+    os.write(said, b".")
     try:
         dist.recv(torch.ones(3), 0, group=flat)
     except RuntimeError as error:
