@@ -35,6 +35,7 @@ def test_a_varied_design_is_the_file_with_that_key_set(tmp_path):
     assert varied["collectives"] == alone["collectives"] != first["collectives"]
     done = run("compare", "c.yaml", "--vary", "fabric.plains=1,2", cwd=tmp_path)
     assert (done.returncode, done.stderr.count("Did you mean 'planes'")) == (2, 1)
+    assert "--vary: fabric.plains" in done.stderr
 
 
 def test_a_run_on_some_hosts_of_a_cable_list_is_judged(tmp_path):

@@ -48,7 +48,8 @@ def test_a_run_that_does_not_complete_exits_with_1(command, arguments, outcome):
         (["--until", "0s"], "--until: is only for the packet engine"),
         ([*PACKET, "--pcap", "leaf0:p1"], "--pcap: needs a folder"),
         ([*PACKET, "--vary", "fabric.mtu"], "is not a key and its values"),
-        ([*PACKET, "--vary", "fabric.mtu=1024,7"], "fabric.mtu"),
+        ([*PACKET, "--vary", "fabric.mtu=1024,7"], "--vary: fabric.mtu"),
+        ([*PACKET, "--vary", "nodes=16", "--set", "fabric.mtu=7"], "--set: fabric.mtu"),
     ],
 )
 def test_bad_options(arguments, message):

@@ -48,6 +48,7 @@ def run_variants(
     file: Path, overrides: list[str], options: PacketOptions, as_json: bool, simulate: Callable[..., "Run"]
 ) -> None:
     """`simulate(fabric, until_us=, record=, capture=)` makes one run."""
+    from railwright.cluster.loading import load_variant
     from railwright.fabric.timeline import timeline
     from railwright.report.packet_files import check_packet_folder
     from railwright.report.runs import packets_of
@@ -60,7 +61,7 @@ def run_variants(
             raise bad_input("needs a folder to write to", "--pcap", "Add --out DIR.")
         changed = {name: [change] for name, change in variants(options.vary or []).items()}
         fabrics: dict[str, Fabric] = {
-            name: railwright.build_fabric(railwright.load_cluster(file, [*overrides, *changes]))
+            name: railwright.build_fabric(load_variant(file, overrides, changes))
             for name, changes in (changed or {"this run": []}).items()
         }
         for fabric in fabrics.values():  # so that a mistake in the last run does not waste the first

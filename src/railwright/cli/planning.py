@@ -62,6 +62,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set designs side by side, on cost and speed. --set applies to all of them."""
+    from railwright.cluster.loading import load_variant
     from railwright.report import as_json as to_json
     from railwright.report import page, terminal
 
@@ -74,7 +75,7 @@ def compare(
             designs.append((files[0], [f"name={title}", change]))
         for file, changes in designs:
             try:
-                clusters.append(railwright.load_cluster(file, [*(overrides or ()), *changes]))
+                clusters.append(load_variant(file, overrides or (), changes))
             except InputError as error:
                 problems += error.problems
         if problems:

@@ -24,6 +24,13 @@ def load_cluster(
     Each override is written as for `--set`: "fabric.planes=2", or "@tuned.yaml" for a file of keys.
     Raises InputError with every mistake found.
     """
+    return load_variant(source, overrides, ())
+
+
+def load_variant(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str], varied: Iterable[str]
+) -> Cluster:
+    """`varied` comes after the overrides, and its mistakes are laid to --vary."""
     if isinstance(overrides, Mapping):
         raise bad_input("is a dictionary", "overrides", 'Write it like ["fabric.planes=2"].')
     if isinstance(source, Mapping):
@@ -34,7 +41,14 @@ def load_cluster(
     if not isinstance(document.data, dict):
         remedy = "It needs at least `nodes: 128` and `node: dgx-h100`; `railwright init` writes one."
         raise bad_input("is not a cluster file", document.name, remedy)
-    return _loaded(document, folder, name, overrides)
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        if override.startswith("@"):
+            _merge(read_document(Path(override[1:])), document)
+        else:
+            _apply(override, document, "--set")
+    for change in varied:
+        _apply(change, document, "--vary")
+    return _loaded(document, folder, name)
 
 
 def with_keys(cluster: Cluster, keys: Mapping[str, Any], place: str = "the search") -> Cluster:
@@ -42,16 +56,10 @@ def with_keys(cluster: Cluster, keys: Mapping[str, Any], place: str = "the searc
     document = copy.deepcopy(cluster._document)
     for path, value in keys.items():
         _put(document, tuple(path.split(".")), copy.deepcopy(value), place)
-    return _loaded(document, cluster._folder, cluster.name or "cluster", ())
+    return _loaded(document, cluster._folder, cluster.name or "cluster")
 
 
-def _loaded(document: Document, folder: Path, name: str, overrides: Iterable[str]) -> Cluster:
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        if override.startswith("@"):
-            _merge(read_document(Path(override[1:])), document)
-        else:
-            _apply(override, document)
-
+def _loaded(document: Document, folder: Path, name: str) -> Cluster:
     problems: list[Problem] = []
     files = one_or_many(document.data.get("catalog"))
     catalog = load_catalog(folder / file for file in files if isinstance(file, str))
@@ -77,12 +85,12 @@ def _loaded(document: Document, folder: Path, name: str, overrides: Iterable[str
     return cluster
 
 
-def _apply(override: str, document: Document) -> None:
+def _apply(override: str, document: Document, flag: str) -> None:
     path, equals, text = override.partition("=")
     key = tuple(path.strip().lower().split("."))
     if not equals or not all(key) or len(key) > MAX_DEPTH:
-        raise bad_input(f"{quoted(override)} is not key=value", "--set", "Write it like fabric.planes=2.")
-    _put(document, key, parse_document(text, f"--set {path}").data, "--set")
+        raise bad_input(f"{quoted(override)} is not key=value", flag, "Write it like fabric.planes=2.")
+    _put(document, key, parse_document(text, f"{flag} {path}").data, flag)
 
 
 def _merge(overlay: Document, document: Document) -> None:

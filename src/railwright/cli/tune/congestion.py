@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 def congestion(
     shared: Shared,
     trials: Annotated[int, typer.Option(help="How many settings to try.")] = 100,
-    hosts: Annotated[int | None, typer.Option(help="The most hosts that send.", show_default="64")] = None,
+    hosts: Annotated[int | None, typer.Option(help="The most hosts that send; by default 64.")] = None,
     patterns: Annotated[
         str | None,
-        typer.Option(metavar="LIST", help="Of incast, all_to_all, permutation.", show_default="all"),
+        typer.Option(metavar="LIST", help="Of incast, all_to_all, permutation; by default all."),
     ] = None,
     seeds: Annotated[int, typer.Option(help="Unseen seeds on which the winner is judged.")] = 5,
     pause_weight: Annotated[float, typer.Option(help="What pauses count for, beside time at 1.")] = 0.1,
