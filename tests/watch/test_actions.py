@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 
 import pytest
 from typer.testing import CliRunner
@@ -267,6 +268,10 @@ def test_real_agents_bear_witness_and_operators_act(tmp_path):
             "<system/>\n"
         }
         assert "3 of 3 hosts run version 1" in command("rollout")
+        refused = {"--canary": "90%", "--tolerance": 2, "--observe": "2d", "--jitter": "2d", "--patience": 0}
+        said = command("rollout", "--reset", *chain(*refused.items()), code=2)
+        said += command("quarantine", "n0", "--cool-down", 0, "--reason", "x" * 501, code=2)
+        assert set(re.findall(r"(--[a-z-]+): ", said)) == {*refused, "--cool-down", "--reason"}
 
         port = int(agents[2].logged(r"Answering probes on 127.0.0.1 port (\d+)")[1])
         agents[2].process.kill()

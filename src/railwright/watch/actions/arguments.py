@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -13,12 +14,16 @@ from railwright.watch.monitor.hosts import Host
 
 R = TypeVar("R", bound=Record)
 _MOST_ANSWER_BYTES = 16_384
+_FLAGS = {
+    name: "--" + name.removesuffix("_s").replace("_", "-")
+    for name in ("canary", "cool_down_s", "jitter_s", "observe_s", "patience_s", "reason", "tolerance")
+}
 
 
 def checked(record: type[R], arguments: Mapping[str, Any]) -> R:
     problems: list[Problem] = []
     if (found := validate(record, arguments, Document(""), (), problems)) is None:
-        raise InputError(*problems)
+        raise InputError(*(replace(each, where=_FLAGS.get(each.where, each.where)) for each in problems))
     return found
 
 
