@@ -154,6 +154,24 @@ def test_a_rule_tells_faulty_from_healthy(rule, faulty, healthy, tmp_path):
     assert o.diagnose(tmp_path / "data", healthy).verdict == "clean"
 
 
+@pytest.mark.parametrize(
+    ("counter", "rule"),
+    [
+        ("rx_prio3_buf_discard", "network.lossless-drops"),
+        ("rx_prio3_discards", "network.lossless-drops"),
+        ("rx_prio3_cong_discard", "network.retransmissions"),
+        ("rx_discards_phy", "network.retransmissions"),
+    ],
+)
+def test_each_of_a_nics_discard_counters_is_read(counter, rule, tmp_path):
+    files = {
+        f"n1/eth0.{when}": o.ethtool(tx_prio3_pause=pauses, **{counter: count})
+        for when, pauses, count in (("before", 1, 0), ("after", 9, 5000))
+    }
+    (finding,) = o.diagnose(tmp_path, files).findings
+    assert (finding.rule, "5,000" in finding.summary) == (rule, True)
+
+
 def test_one_fault_on_500_hosts_is_one_finding(tmp_path):
     (finding,) = o.diagnose(tmp_path, {f"n{i}/lspci": o.lspci("+") for i in range(1, 501)}).findings
     assert (finding.where, len(finding.places)) == ("n[1-500]", 500)

@@ -87,7 +87,8 @@ def timeouts_of(case: Case) -> dict[str, dict[int, Event]]:
 
 def unread_dumps(case: Case) -> str:
     """Only a rank's last dump is judged, and an earlier one may be of another hang."""
-    by_rank = grouped((each for each in case.of(FlightRecord) if each.rank is not None), _rank_and_recorder)
+    placed = (each for each in case.of(FlightRecord) if each.rank is not None)
+    by_rank = grouped(placed, lambda each: (each.rank, each.is_railwright))
     for *earlier, last in by_rank.values():
         if other := next((each for each in earlier if each.is_whole and each.calls != last.calls), None):
             return (
@@ -95,7 +96,3 @@ def unread_dumps(case: Case) -> str:
                 "Give one run at a time"
             )
     return ""
-
-
-def _rank_and_recorder(record: FlightRecord) -> tuple[int | None, bool]:
-    return record.rank, any(call.is_railwright for call in record.calls)

@@ -24,7 +24,7 @@ _MEANINGS = {
     r"roce_rx_err_pkt_num|in-(crc|fcs)-errors|in-symbol-error|fec-uncorrectable-blocks",
     "oversize": r"rx_oversize_pkts_phy|Giants",
     "discards": r"[rt]x_discards_phy|port_xmit_discards|PortXmitDiscards|(Out|In)Discards|[RT]X_DRP|"
-    r"(in|out)-discards",
+    r"(in|out)-discards|rx_prio\d_cong_discard",
     "no_route": r"sim_rx_no_route",
     "resent": r"packet_seq_err|out_of_sequence|implied_nak_seq_err|roce_adp_retrans|roce_new_pkt_rty_num",
     "timeouts": r"local_ack_timeout_err",
@@ -44,7 +44,7 @@ _MEANINGS = {
     "packets_sent": r"tx_packets(_phy)?|port_xmit_packets|PortXmitPkts|mac_tx_total_pkt_num|out-pkts",
     **{f"sent_{p}": rf"tx_prio{p}_bytes" for p in range(8)},
     **{f"pauses_{p}": rf"[rt]x_prio{p}_pause" for p in range(8)},
-    **{f"overflows_{p}": rf"rx_prio{p}_buf_discard" for p in range(8)},
+    **{f"overflows_{p}": rf"rx_prio{p}_(buf_discard|discards)" for p in range(8)},
 }
 NAMES = tuple(_MEANINGS)
 _LARGEST = 2**62

@@ -127,7 +127,7 @@ class Waits:
 
 def joined(records: Sequence[FlightRecord]) -> FlightRecord:
     """A rank's last dump from PyTorch and its last from railwright, since a job may use both."""
-    *others, last = {any(call.is_railwright for call in each.calls): each for each in records}.values()
+    *others, last = {each.is_railwright: each for each in records}.values()
     for other in others:
         last = replace(
             last,

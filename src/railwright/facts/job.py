@@ -115,6 +115,11 @@ class FlightRecord(Fact):
     calls: tuple[Call, ...]
     is_whole: bool
 
+    @property
+    def is_railwright(self) -> bool:
+        """Whether railwright's runtime recorded it, and not PyTorch."""
+        return any(call.is_railwright for call in self.calls)
+
 
 @dataclass(frozen=True, slots=True)
 class Profile(Fact):
