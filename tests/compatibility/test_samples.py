@@ -4,6 +4,7 @@ import shutil
 import time
 
 import pytest
+from cryptography import x509
 
 import railwright as rw
 from railwright.doctor.baselines import read_baseline
@@ -15,6 +16,7 @@ from railwright.watch.actions.sources import read_knobs
 from railwright.watch.actions.versions import Version, Wanted
 from railwright.watch.agent.duty import AgentOptions
 from railwright.watch.plane.client import Upstream
+from railwright.watch.plane.identity import read_identity, server_name_for
 from railwright.watch.simulated.folders import NicFolder
 from railwright.watch.simulated.runs import rates_of
 from tests.compatibility.observed import SAMPLES
@@ -107,6 +109,15 @@ def test_policy():
     policy = load_policy(SAMPLES / "policy.yaml")
     assert (policy.fence.witnesses, policy.quarantine.cool_down_s, policy.job_fence.cap) == (2, 7200, 0.25)
     assert [hook.command for hook in policy.hooks] == [("true", "NodeName={host}", "Reason={reason}")]
+
+
+def test_certificate():
+    """A relay's, without its key."""
+    found = read_identity((SAMPLES / "relay-cert.pem").read_bytes())
+    assert (found.role, found.name, found.hosts) == ("relay", "pod1", {"node1", "node2"})
+    issued = x509.load_pem_x509_certificate((SAMPLES / "relay-cert.pem").read_bytes())
+    names = issued.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert set(names.get_values_for_type(x509.DNSName)) == set(map(server_name_for, found.hosts))
 
 
 def test_agents_state(copy):
