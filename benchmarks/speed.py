@@ -124,19 +124,22 @@ def beside_simgrid(folder: Path) -> bool:
     return met
 
 
+def run_python(*arguments: str | Path) -> tuple[int, float, float]:
+    """Its exit status, wall seconds and peak GB."""
+    began = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return status, time.perf_counter() - began, peak_bytes / 1e9
+
+
 def whole_commands(folder: Path) -> bool:
     print(f"{'':26}{'wall s':>11}{'budget':>9}{'peak GB':>9}{'budget':>12}")
     met = True
     for name, (template, budget_s, budget_gb) in COMMANDS.items():
         places = {"examples": EXAMPLES, "file": EXAMPLES / "h100-1024.yaml", "folder": folder}
         arguments = [word.format(**places) for word in template.split()]
-        began = time.perf_counter()
-        child = subprocess.Popen([sys.executable, "-m", "railwright", *arguments], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        wall_s, peak_gb = (
-            time.perf_counter() - began,
-            usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-        )
+        status, wall_s, peak_gb = run_python("-m", "railwright", *arguments)
         passed = status == 0 and wall_s < budget_s and (budget_gb is None or peak_gb < budget_gb)
         met &= passed
         row = f"{name:26}{wall_s:11.2f}{budget_s:9}{peak_gb:9.2f}{budget_gb or '':12}"

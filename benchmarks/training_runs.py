@@ -96,6 +96,8 @@ def cluster_of(run: Run) -> dict:
     if "HBM2e" in row["gpu"]:
         node["accelerator"] = {"preset": "h100", "memory": "96GiB", "memory_speed": "2.4TB/s"}
         job["power_cap"] = "500W"
+    if "40GB" in row["gpu"]:
+        node["accelerator"] = {"preset": "a100", "memory": "40GiB", "memory_speed": "1555GB/s"}
     if "asynctp" in run.name or "async TP" in row["notes"]:
         job["overlap"] = {"tensor": True}
     if "optimised" in run.name:
