@@ -154,22 +154,27 @@ def test_a_rule_tells_faulty_from_healthy(rule, faulty, healthy, tmp_path):
     assert o.diagnose(tmp_path / "data", healthy).verdict == "clean"
 
 
-@pytest.mark.parametrize(
-    ("counter", "rule"),
-    [
-        ("rx_prio3_buf_discard", "network.lossless-drops"),
-        ("rx_prio3_discards", "network.lossless-drops"),
-        ("rx_prio3_cong_discard", "network.retransmissions"),
-        ("rx_discards_phy", "network.retransmissions"),
-    ],
-)
-def test_each_of_a_nics_discard_counters_is_read(counter, rule, tmp_path):
+DISCARDS = {
+    "rx_prio3_buf_discard": "PFC headroom",
+    "rx_prio3_discards": "PFC headroom",
+    "rx_prio0_discards": "outside the lossless priority",
+    "rx_prio3_cong_discard": "The host is congested",
+    "rx_discards_phy": "outside the lossless priority",
+    "tx_discards_phy": "outside the lossless priority",
+}
+
+
+@pytest.mark.parametrize("counter", DISCARDS)
+def test_new_discards_are_found_beside_old_ones_of_any_other_counter(counter, tmp_path):
+    old = dict.fromkeys(DISCARDS, 90_000)
     files = {
-        f"n1/eth0.{when}": o.ethtool(tx_prio3_pause=pauses, **{counter: count})
-        for when, pauses, count in (("before", 1, 0), ("after", 9, 5000))
+        f"n1/eth0.{when}": o.ethtool(tx_prio3_pause=pauses, **old | {counter: count})
+        for when, pauses, count in (("before", 1, 7), ("after", 9, 5007))
     }
-    (finding,) = o.diagnose(tmp_path, files).findings
-    assert (finding.rule, "5,000" in finding.summary) == (rule, True)
+    first = o.diagnose(tmp_path, files).findings[0]
+    assert "5,000" in first.summary
+    assert DISCARDS[counter] in first.fix
+    assert f"{counter}: 5007" in first.evidence[0].text
 
 
 def test_one_fault_on_500_hosts_is_one_finding(tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -13,7 +13,8 @@ from railwright.cluster.units import format_time
 from railwright.facts.counters import Counters
 from railwright.facts.network import PortCounters
 
-# Each common name, and what the tools call it. Of several in one column the largest counts, as they overlap.
+# Each common name, and what the tools call it. Of several in one column, the one that grew most counts,
+# as they may overlap.
 _MEANINGS = {
     "link_downs": r"link_down_events_phy|link_downed|LinkDownedCounter|Link Down Counter|"
     r"carrier_down_count|link-downs",
@@ -24,7 +25,8 @@ _MEANINGS = {
     r"roce_rx_err_pkt_num|in-(crc|fcs)-errors|in-symbol-error|fec-uncorrectable-blocks",
     "oversize": r"rx_oversize_pkts_phy|Giants",
     "discards": r"[rt]x_discards_phy|port_xmit_discards|PortXmitDiscards|(Out|In)Discards|[RT]X_DRP|"
-    r"(in|out)-discards|rx_prio\d_cong_discard",
+    r"(in|out)-discards|rx_prio\d_discards",
+    "host_discards": r"rx_prio\d_cong_discard",
     "no_route": r"sim_rx_no_route",
     "resent": r"packet_seq_err|out_of_sequence|implied_nak_seq_err|roce_adp_retrans|roce_new_pkt_rty_num",
     "timeouts": r"local_ack_timeout_err",
@@ -63,7 +65,7 @@ def scale_of(name: str) -> int:
 @dataclass(frozen=True, eq=False)
 class PortTable:
     counters: Counters
-    """With two samples. The first is zero for a port that was read only once."""
+    """With two samples: zero, and the increase."""
     is_fresh: Flags
     """Whether the increase is that of a known interval, rather than of the port's whole life."""
     span_s: Floats
@@ -71,6 +73,8 @@ class PortTable:
     on_switch: Flags
     facts: Sequence[PortCounters]
     """The last sample of each port."""
+    earlier: Sequence[PortCounters | None]
+    """Its first, if it was read more than once."""
 
     @cached_property
     def _increase(self) -> np.ndarray:
@@ -94,9 +98,8 @@ class PortTable:
     def quoted(self, row: int, name: str) -> PortCounters:
         """The port's fact, quoting the tool's own name for a column."""
         fact, column = self.facts[row], NAMES.index(name)
-        own = max(
-            (n for n in fact.values if column in columns_of(n)), key=fact.values.__getitem__, default=name
-        )
+        grown = _grown(self.earlier[row], fact)
+        own = max((n for n in grown if column in columns_of(n)), key=grown.__getitem__, default=name)
         at = fact.at._replace(text=f"{fact.port} {own}: {fact.values.get(own, 0)}")
         return PortCounters(at, fact.port, {})
 
@@ -110,26 +113,32 @@ def port_table(facts: Sequence[PortCounters]) -> PortTable:
             fact
         )
     values = np.zeros((len(series), len(NAMES), 2), np.int64)
-    last, spans, fresh = [], [], []
+    first, last, spans, fresh = [], [], [], []
     for row, samples in enumerate(series.values()):
         samples.sort(key=lambda fact: (fact.time_s or 0, sum(fact.values.values())))
-        for sample, fact in [(1, samples[-1]), (0, samples[0])][: len(samples)]:
-            for name, count in fact.values.items():
-                for column in columns_of(name) if count else ():
-                    worth = min(count * scale_of(name), _LARGEST)
-                    values[row, column, sample] = max(values[row, column, sample], worth)
+        first.append(samples[0] if len(samples) > 1 else None)
+        for name, count in _grown(first[-1], samples[-1]).items():
+            for column in columns_of(name) if count else ():
+                values[row, column, 1] = max(values[row, column, 1], min(count * scale_of(name), _LARGEST))
         first_s, last_s = samples[0].time_s, samples[-1].time_s
         timed_s = last_s - first_s if first_s is not None and last_s is not None else None
         spans.append((timed_s if len(samples) > 1 else samples[0].since_s) or np.nan)
         fresh.append(len(samples) > 1 or (samples[0].since_s or np.inf) < 3600)
         last.append(samples[-1])
-    # A counter that fell was cleared in between.
-    values[:, :, 0] *= values[:, :, 0] <= values[:, :, 1]
     places = tuple(f"{fact.host}/{fact.port}" for fact in last)
     counters = Counters(places, NAMES, floats([0, 1]), values, "evidence")
-    return PortTable(
-        counters, np.array(fresh, bool), floats(spans), np.array([f.on_switch for f in last], bool), last
-    )
+    on_switch = np.array([fact.on_switch for fact in last], bool)
+    return PortTable(counters, np.array(fresh, bool), floats(spans), on_switch, last, first)
+
+
+def _grown(first: PortCounters | None, last: PortCounters) -> Mapping[str, int]:
+    """A counter that fell was cleared in between."""
+    if first is None:
+        return last.values
+    return {
+        name: count - before if (before := first.values.get(name, 0)) <= count else count
+        for name, count in last.values.items()
+    }
 
 
 def _stem(file: str) -> str:

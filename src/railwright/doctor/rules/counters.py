@@ -201,11 +201,14 @@ def retransmissions(case: Case) -> Iterator[Hit]:
     This is a symptom. Counts over a port's whole life are only information.
     """
     table = case.ports
-    for name, what in (
-        ("retries_exceeded", "broken connection"),
-        ("timeouts", "ACK timeout"),
-        ("resent", "sequence error"),
-        ("discards", "discarded packet"),
+    in_network = "Look for a link with errors, and for RoCE traffic outside the lossless priority."
+    in_host = "The host is congested, and not the network. Check the NIC's PCIe link and its NUMA node."
+    for name, what, fix in (
+        ("retries_exceeded", "broken connection", in_network),
+        ("timeouts", "ACK timeout", in_network),
+        ("resent", "sequence error", in_network),
+        ("discards", "discarded packet", in_network),
+        ("host_discards", "discarded packet", in_host),
     ):
         counts = table[name]
         for row in _worst_first(
@@ -213,7 +216,6 @@ def retransmissions(case: Case) -> Iterator[Hit]:
         ):
             fact = table.quoted(row, name)
             summary = f"It counted {plural(int(counts[row]), what)} {table.when(row)}."
-            fix = "Look for a link with errors, and for RoCE traffic outside the lossless priority."
             yield Hit(
                 [fact],
                 fact.port,
@@ -221,7 +223,7 @@ def retransmissions(case: Case) -> Iterator[Hit]:
                 fix,
                 "warning" if table.is_fresh[row] else "info",
                 _AGAIN,
-                "discards" if name == "discards" else "",
+                name if name.endswith("discards") else "",
             )
 
 

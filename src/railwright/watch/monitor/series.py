@@ -20,6 +20,7 @@ from railwright.facts.network import PortCounters
 from railwright.watch.wire import watch_pb2
 
 MAX_PORTS, MAX_COUNTERS, MAX_NAME_LENGTH = 2048, 65_536, 128
+_ALL, _FIRST, _LAST = slice(None), slice(1), slice(-1, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,8 @@ class Series:
             np.ones(len(rows.ports), bool),
             np.full(len(rows.ports), span_s),
             rows.on_switch,
-            _Latest(self, rows, range(len(rows.ports))),
+            _Samples(self, rows, range(len(rows.ports)), _LAST),
+            _Samples(self, rows, range(len(rows.ports)), _FIRST),
         )
 
     def part_of(self, table: PortTable, chosen: Sequence[int]) -> PortTable:
@@ -165,7 +167,8 @@ class Series:
             table.is_fresh[picked],
             table.span_s[picked],
             table.on_switch[picked],
-            _Latest(self, self.rows, chosen),
+            _Samples(self, self.rows, chosen, _LAST),
+            _Samples(self, self.rows, chosen, _FIRST),
         )
 
     @property
@@ -174,7 +177,7 @@ class Series:
             self._rows = self._index()
         return self._rows
 
-    def samples(self, host: str, port: str, *, latest: bool = False) -> list[PortCounters]:
+    def samples(self, host: str, port: str, ticks: slice = _ALL) -> list[PortCounters]:
         """Of the window, oldest first, under the tool's own names."""
         block = self._blocks.get(host)
         if block is None or port not in block.layout.ports:
@@ -190,7 +193,7 @@ class Series:
                 float(self._times_s[slot]),
                 layout.is_switch,
             )
-            for slot in self._slots()[-1 if latest else 0 :]
+            for slot in self._slots()[ticks]
         ]
 
     def _slots(self) -> list[int]:
@@ -233,11 +236,11 @@ class Series:
         )
 
 
-class _Latest(Sequence[PortCounters]):
-    """The table's facts, made only for the rows that a rule quotes."""
+class _Samples(Sequence[PortCounters]):
+    """One sample of each port, made only for the rows that a rule quotes."""
 
-    def __init__(self, series: Series, rows: Rows, chosen: Sequence[int]) -> None:
-        self._series, self._rows, self._chosen = series, rows, chosen
+    def __init__(self, series: Series, rows: Rows, chosen: Sequence[int], tick: slice) -> None:
+        self._series, self._rows, self._chosen, self._tick = series, rows, chosen, tick
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -250,7 +253,7 @@ class _Latest(Sequence[PortCounters]):
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
         row = self._chosen[row]
-        return self._series.samples(self._rows.hosts[row], self._rows.ports[row], latest=True)[0]
+        return self._series.samples(self._rows.hosts[row], self._rows.ports[row], self._tick)[0]
 
     def __iter__(self) -> Iterator[PortCounters]:
         return map(self.__getitem__, range(len(self)))
