@@ -27,9 +27,9 @@ def cases(folder: Path) -> dict[str, tuple[str | Path, ...]]:
     command, out = ("-m", "railwright"), ("--out", folder / "out")
     varied = "--vary", "fabric.topology=rail-only", "--vary", "fabric.oversubscription=2"
     one_nic = "node={preset: dgx-h100, gpus: 1}"
-    run_python(
-        *command, "export", H100, "--set", f"nodes={IMPORTED_NODES}", "--to", "cables", "--out", folder
-    )
+    export = "export", H100, "--set", f"nodes={IMPORTED_NODES}", "--to", "cables", "--out", folder
+    if run_python(*command, *export)[0]:
+        sys.exit("The cables to import could not be exported.")
     cables = folder / "cables/compute.csv"
     with cables.open() as lines:
         count = sum(1 for _ in lines) - 1

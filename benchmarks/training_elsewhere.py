@@ -1,6 +1,7 @@
 """Published training runs that are outside the fit: python -m benchmarks.training_elsewhere [--foundry FILE]
 
-FILE is scripts/train/benchmarking/README.md of mosaicml/llm-foundry, at commit 8c8dd48f.
+FILE is scripts/train/benchmarking/README.md of mosaicml/llm-foundry, at commit 8c8dd48f. No constant was
+fitted to these runs, but they did inform the model's form.
 """
 
 import argparse
@@ -89,8 +90,10 @@ def main() -> None:
     runs = [run for run in listed if _setting(run) not in known]
     errors = np.array([rw.simulate_training(run.fabric).step_s / run.step_s - 1 for run in runs])
     is_long = np.array([int(run.row["seq_len"]) >= _LONG_TOKENS for run in runs])
+    is_spread = np.array([run.fabric.cluster.nodes > 1 for run in runs])
     for title, each in (
         ("llm-foundry", errors),
+        ("Of those, on several nodes", errors[is_spread]),
         (f"Of those, from {_LONG_TOKENS:,} tokens", errors[is_long]),
     ):
         print(
