@@ -195,8 +195,12 @@ bool Link::flush(Time now) {
 }
 
 void Link::give_up_stalled_paths(Time now) {
+  // The last path is kept, and its time starts anew when another comes: a peer that wakes from a pause may
+  // answer a new connection before it acknowledges anything on the old one.
+  if (ways_.size() < 2) last_alone_ = now;
   for (size_t i = ways_.size(); i-- > 0 && ways_.size() > 1;) {
-    if (!ways_[i]->flying.empty() && now - ways_[i]->last_moved > settings_.patience) give_up(i, false);
+    const Time since = std::max(ways_[i]->last_moved, last_alone_);
+    if (!ways_[i]->flying.empty() && now - since > settings_.patience) give_up(i, false);
   }
 }
 

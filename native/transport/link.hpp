@@ -149,7 +149,7 @@ class Link final : private Sink {
   const Door* reading_ = nullptr;                       // whose inlet is being polled
   uint64_t next_number_ = 0, next_expected_ = 0;
   std::set<uint64_t> seen_ahead_;
-  Time now_ = Clock::now(), last_heard_ = {};
+  Time now_ = Clock::now(), last_heard_ = {}, last_alone_ = {};
   std::optional<Time> lost_at_;
   bool has_had_inlet_ = false, has_left_ = false;
 };

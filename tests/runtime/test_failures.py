@@ -240,22 +240,25 @@ def test_the_record_of_a_closed_group_names_messages_that_differ(tmp_path):
     assert "Mismatched message #1" in finding.summary
 
 
-def test_a_peer_that_pauses_is_no_broken_path():
+@pytest.mark.parametrize("connections", [2, 4])
+def test_a_peer_that_pauses_is_no_broken_path(connections):
     def body(comm):
         pids = comm.all_gather(np.array(os.getpid()))
-        comm.all_reduce(LARGE)
-        if comm.rank == 0:
-            os.kill(pids[1], signal.SIGSTOP)
-            threading.Timer(1.5, os.kill, (pids[1], signal.SIGCONT)).start()
-            comm.send(np.ones(10_000), 1)
-        else:
-            comm.receive(np.ones(10_000), 0)
-        assert (comm.all_reduce(np.ones(10**5)) == 2).all()
+        # On waking, the peer's answer to a new connection races with its acknowledgements on the old ones.
+        for _ in range(3):
+            comm.all_reduce(LARGE)
+            if comm.rank == 0:
+                os.kill(pids[1], signal.SIGSTOP)
+                threading.Timer(1.2, os.kill, (pids[1], signal.SIGCONT)).start()
+                comm.send(np.ones(10_000), 1)
+            else:
+                comm.receive(np.ones(10_000), 0)
+            assert (comm.all_reduce(np.ones(10**5)) == 2).all()
         paths = comm.paths()
         comm.barrier()  # or the peer's exit would count as a break
         return [sum(getattr(path, name) for path in paths) for name in ("resent_segments", "breaks")]
 
-    (resent, breaks), _ = on_ranks(2, body, **TRANSPORTS["tcp"], connections=2, path_timeout_s=0.3)
+    (resent, breaks), _ = on_ranks(2, body, **TRANSPORTS["tcp"], connections=connections, path_timeout_s=0.3)
     assert (resent > 0, breaks) == (True, 0)
 
 
